@@ -1,0 +1,37 @@
+"""Finds the row that a packed question is about, and the question as it was before packing."""
+
+import re
+
+_ITEM = re.compile(r"`(item_\d+)`(?:: (.*))?", re.DOTALL)
+_REFERENCE = re.compile(r"`([^`.\[]+)[^`]*`")
+
+
+def find_item(instructions):
+    """The key that a shared-layout question names, or None, and the instructions without it."""
+    if isinstance(instructions, str):
+        if match := _ITEM.fullmatch(instructions):
+            return match[1], match[2]
+    elif isinstance(instructions, dict) and instructions.keys() <= {"about", "question"}:
+        about = instructions.get("about")
+        if isinstance(about, str) and (match := _ITEM.fullmatch(about)):
+            return match[1], instructions.get("question")
+    return None, instructions
+
+
+def strip_prefix(value, prefix, strays):
+    """Turns `prefix.field` back into `field`, and adds to `strays` the references that lack the prefix."""
+
+    def strip(match):
+        if match[1] != prefix:
+            strays.add(match[1])
+            return match[0]
+        rest = match[0][len(prefix) + 1 :].removeprefix(".")
+        return match[0] if rest == "`" else "`" + rest
+
+    if isinstance(value, str):
+        return _REFERENCE.sub(strip, value)
+    if isinstance(value, dict):
+        return {key: strip_prefix(item, prefix, strays) for key, item in value.items()}
+    if isinstance(value, list):
+        return [strip_prefix(item, prefix, strays) for item in value]
+    return value

@@ -1,0 +1,33 @@
+"""Input tokens by the published formula, with a vocabulary-free count of text."""
+
+import re
+
+REQUEST_OVERHEAD = 259
+
+# Up to nine letters, a digit, a run of punctuation, or one character beyond ASCII.
+_find_tokens = re.compile(r"[A-Za-z]{1,9}|[0-9]|[!-/:-@\[-`{-~]+|[^\x00-\x7f]").findall
+
+
+def value_tokens(value):
+    """Tokens of a state, instruction or description."""
+    if isinstance(value, str):
+        return len(_find_tokens(value))
+    if isinstance(value, dict):
+        return sum(value_tokens(key) + 3 + nested_tokens(item) for key, item in value.items()) + max(len(value) - 1, 0)
+    if isinstance(value, list):
+        return sum(map(nested_tokens, value)) + max(len(value) - 1, 0)
+    return 0 if value is None else value_tokens(str(value))
+
+
+def nested_tokens(value):
+    """Tokens of a value inside an object or array, where its quotes or brackets count."""
+    return value_tokens(value) + (2 if isinstance(value, str | dict | list) else 0)
+
+
+def question_tokens(kind, instructions, criteria):
+    tokens = 7 + value_tokens(instructions)
+    if kind == "choice":
+        tokens += 4 + sum(5 + value_tokens(name) for name in criteria)
+    texts = criteria.values() if isinstance(criteria, dict) else criteria or ()
+    described = [5 + value_tokens(text) for text in texts if text is not None]
+    return tokens + (6 + sum(described) if described else 0)
