@@ -1,8 +1,7 @@
 """The forward pass of a DeBERTa-v3 entailment model, in NumPy.
 
-A batch holds sequences of one length, so there is no padding and no mask. Every matrix product is stacked, one for
-each sequence: BLAS rounds a row differently by its place in a matrix, so one tall product would let a sequence's
-neighbours change its last digits.
+A sequence's result is the same to the last bit in any batch. Its padding depends only on its own length, and every
+matrix product is stacked, one for each sequence, because BLAS rounds a row differently by its place in a matrix.
 """
 
 import json
@@ -66,13 +65,21 @@ class Deberta:
             ]
         }
 
-    def log_odds(self, tokens: list[list[int]]) -> list[float]:
-        """For each sequence, the log-odds that its premise entails its hypothesis. All have the same length."""
-        hidden = self._norm(self._words[np.array(tokens)].astype(np.float32), "embeddings.LayerNorm")
+    @staticmethod
+    def padded_length(tokens: int) -> int:
+        """BLAS works on four rows at a time; a remainder costs more than the padding does."""
+        return tokens + -tokens % 4
+
+    def log_odds(self, sequences: list[list[int]]) -> list[float]:
+        """For each sequence, the log-odds that its premise entails its hypothesis. All have one padded length."""
+        length = self.padded_length(len(sequences[0]))
+        tokens = np.array([sequence + [-1] * (length - len(sequence)) for sequence in sequences])
+        padding = (tokens < 0)[:, None, None, :]
+        hidden = self._norm(self._words[tokens].astype(np.float32), "embeddings.LayerNorm")
         for layer in self._layers:
             # The classifier reads only the first token, so the last layer skips the others.
             wanted = hidden[:, :1] if layer == self._layers[-1] else hidden
-            attended = self._dense(self._attend(wanted, hidden, layer), layer + "attention.output.dense")
+            attended = self._dense(self._attend(wanted, hidden, padding, layer), layer + "attention.output.dense")
             attended += wanted
             attended = self._norm(attended, layer + "attention.output.LayerNorm")
             hidden = self._dense(_gelu(self._dense(attended, layer + "intermediate.dense")), layer + "output.dense")
@@ -82,13 +89,14 @@ class Deberta:
         others = np.logaddexp.reduce(np.delete(logits, self._entailment, axis=1), axis=1)
         return [float(z) for z in logits[:, self._entailment] - others]
 
-    def _attend(self, wanted: Floats, hidden: Floats, layer: str) -> Floats:
+    def _attend(self, wanted: Floats, hidden: Floats, padding: NDArray[np.bool], layer: str) -> Floats:
         """Disentangled attention: content to content, content to distance, and distance to content."""
         query_proj, key_proj, value_proj = (f"{layer}attention.self.{part}_proj" for part in ("query", "key", "value"))
         query, key = self._project(wanted, query_proj), self._project(hidden, key_proj)
         scores = query @ key.mT
         scores += _by_distance(query, self._distances[key_proj], key.shape[2])
         scores += _by_distance(key, self._distances[query_proj], query.shape[2]).mT
+        np.copyto(scores, -np.inf, where=padding)
         scores -= scores.max(axis=-1, keepdims=True)
         scores *= 1 / math.sqrt(3 * query.shape[-1])
         # Weights below e^-60 count for nothing, and would turn into subnormal numbers, which many CPUs are slow at.

@@ -58,7 +58,7 @@ class Local(Provider):
             resources.enter_context(one_blas_thread())
             model = await _in_daemon_thread(self._load)
             self._tokens = {name: self._tokenize_hypotheses(name) for name in self.questions}
-            self._batcher = Batcher(model.log_odds, min(threads or usable_cores(), usable_cores()))
+            self._batcher = Batcher(model, min(threads or usable_cores(), usable_cores()))
             resources.push_async_callback(self._batcher.close)
             self._resources = resources.pop_all()
 

@@ -5,12 +5,15 @@ import itertools
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from threadpoolctl import threadpool_limits
+
+if TYPE_CHECKING:
+    from pipeline.providers.deberta import Deberta
 
 # Enough to spread the cost of fetching the weights from memory, and little enough that Ctrl-C feels immediate.
 BATCH_TOKENS = 512
@@ -45,10 +48,10 @@ class _Pair(NamedTuple):
 
 
 class Batcher:
-    """Runs `forward` on `threads` threads. Use it from one event loop."""
+    """Runs the model on `threads` threads. Use it from one event loop."""
 
-    def __init__(self, forward: Callable[[list[list[int]]], list[float]], threads: int) -> None:
-        self._forward = forward
+    def __init__(self, model: "Deberta", threads: int) -> None:
+        self._model = model
         self._by_length: defaultdict[int, deque[_Pair]] = defaultdict(deque)
         self._turns = itertools.count()
         self._has_work = asyncio.Event()
@@ -58,7 +61,8 @@ class Batcher:
     def submit(self, premise: list[int], hypothesis: list[int]) -> asyncio.Future[float]:
         """The result for the two sequences joined. Cancelling it before its turn saves the work."""
         result: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-        self._by_length[len(premise) + len(hypothesis)].append(_Pair(next(self._turns), premise, hypothesis, result))
+        length = self._model.padded_length(len(premise) + len(hypothesis))
+        self._by_length[length].append(_Pair(next(self._turns), premise, hypothesis, result))
         self._has_work.set()
         return result
 
@@ -89,7 +93,7 @@ class Batcher:
     async def _run(self, batch: list[_Pair]) -> None:
         tokens = [pair.premise + pair.hypothesis for pair in batch]
         try:
-            values = await asyncio.wrap_future(self._pool.submit(self._forward, tokens))
+            values = await asyncio.wrap_future(self._pool.submit(self._model.log_odds, tokens))
             for pair, value in zip(batch, values, strict=True):
                 if not pair.result.done():
                     pair.result.set_result(value)
