@@ -1,0 +1,106 @@
+"""Holding an output, and putting finished files in its place atomically."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
+from itertools import count, takewhile
+from pathlib import Path
+
+import filelock
+from pyarrow import fs
+
+from pipeline.errors import RunStopped
+from pipeline.tables.places import Place
+
+
+class Staging:
+    """An output's lock, and a hidden folder on the same disk for its unfinished files."""
+
+    def __init__(self, output: Place) -> None:
+        if output.is_local:
+            # A folder may be a mount point, so its files are staged inside it.
+            real = Path(output.identity)
+            home, stem = (
+                (real, ".jev") if output.is_folder else (real.parent, f".{real.name[:60]}.{_digest(real.name)}")
+            )
+        else:
+            bucket = output.path.partition("/")[0]
+            if output.system.get_file_info(bucket).type == fs.FileType.NotFound:
+                raise RunStopped(f"Cannot write {output}: there is no bucket {bucket!r}. Create it, or mend `output`.")
+            home, stem = Path(tempfile.gettempdir()), f"jev-pipeline-{_digest(output.identity)}"
+        self._folder, self._numbers = home / f"{stem}.tmp", count()
+        with ExitStack() as undo:
+            for folder in reversed(list(takewhile(lambda each: not each.exists(), [home, *home.parents]))):
+                folder.mkdir(exist_ok=True)
+                undo.callback(_remove_if_empty, folder)
+            undo.callback(_unlock, _lock(home / f"{stem}.lock", output))
+            shutil.rmtree(self._folder, ignore_errors=True)  # what a killed run left
+            self._folder.mkdir(0o700)
+            undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            self.new_file(b"\0").unlink()  # a disk that is full already should cost no calls
+            self.close = undo.pop_all().close
+
+    def new_file(self, content: bytes = b"") -> Path:
+        path = self._folder / f"{next(self._numbers)}.tmp"
+        path.write_bytes(content)
+        return path
+
+
+def put(staged: Path, target: Place) -> None:
+    """Readers of `target` see the old file or the whole new one, also after a power cut."""
+    if not target.is_local:
+        fs.copy_files(
+            str(staged), target.path, source_filesystem=fs.LocalFileSystem(), destination_filesystem=target.system
+        )
+        return
+    real = Path(target.identity)
+    real.parent.mkdir(parents=True, exist_ok=True)
+    _sync(staged, os.O_RDWR)
+    with suppress(OSError):  # there is no earlier file, or the disk has no modes
+        shutil.copymode(real, staged)
+    staged.replace(real)
+    with suppress(OSError):  # not every system can sync a folder
+        _sync(real.parent, os.O_RDONLY)
+
+
+def remove(target: Place, *, root: Place) -> None:
+    """Delete a file if it exists, and the folders below `root` that this leaves empty."""
+    if target.info().is_file:
+        target.system.delete_file(target.path)
+        while target.is_local and len((target := target.parent).path) > len(root.path):
+            _remove_if_empty(Path(target.path))
+
+
+def _lock(path: Path, output: Place) -> filelock.BaseFileLock:
+    lock = filelock.FileLock(path, thread_local=False)
+    with suppress(filelock.Timeout):
+        lock.acquire(blocking=False)
+        if path.exists():  # else its last holder deleted it just now, and it guards nothing
+            return lock
+        lock.release()
+    raise RunStopped(f"Another run is writing {output}. Wait for it to end, or choose another `output`.")
+
+
+def _unlock(lock: filelock.BaseFileLock) -> None:
+    with suppress(OSError):  # on Windows, releasing deletes it
+        os.unlink(lock.lock_file)
+    lock.release()
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
