@@ -78,8 +78,9 @@ def find_question(kind, instructions, criteria):
         kind = "boolean"
         sides = {str(side).lower(): text for side, text in (criteria or {}).items() if text is not None}
         criteria = dict(sorted(sides.items()))
-    elif kind == "choice" and isinstance(criteria, list):
-        criteria = dict.fromkeys(criteria)
+    elif kind == "choice":
+        described = dict.fromkeys(criteria) if isinstance(criteria, list) else criteria
+        criteria = {option: text or None for option, text in described.items()}
     return _question_from_content(json.dumps([kind, instructions, criteria]))
 
 

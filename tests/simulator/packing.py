@@ -3,6 +3,8 @@
 import re
 
 _ITEM = re.compile(r"`(item_\d+)`(?:: (.*))?", re.DOTALL)
+# How jev-ultralightspeed, a peer in the benchmarks, names the row.
+_PEER_ITEM = re.compile(r"(.*) Judge (item_\d+) only, ignoring every other item\.", re.DOTALL)
 _REFERENCE = re.compile(r"`([^`.\[]+)[^`]*`")
 
 
@@ -11,6 +13,8 @@ def find_item(instructions):
     if isinstance(instructions, str):
         if match := _ITEM.fullmatch(instructions):
             return match[1], match[2]
+        if match := _PEER_ITEM.fullmatch(instructions):
+            return match[2], match[1]
     elif isinstance(instructions, dict) and instructions.keys() <= {"about", "question"}:
         about = instructions.get("about")
         if isinstance(about, str) and (match := _ITEM.fullmatch(about)):
