@@ -1,12 +1,11 @@
 """Where labeled rows go."""
 
+import gzip
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Self
 
-import msgspec
 import pyarrow as pa
 
 from pipeline.errors import JobError, RunStopped
@@ -14,14 +13,13 @@ from pipeline.job.schema import Job
 from pipeline.tables.authorship import output_metadata, written_columns
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
+from pipeline.tables.formats.parquet import wraps_timestamps
 from pipeline.tables.listing import InputFile
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.places import Place, place_of, writing
 from pipeline.tables.sources import Chunk, Source
-from pipeline.tables.staging import Staging, put, remove
+from pipeline.tables.staging import Staging, put, put_folder
 
-_MANIFEST = "_jev_manifest"
-_SUCCESS = "_SUCCESS"
 _UNNAMED = "part-0.parquet"
 
 
@@ -78,62 +76,106 @@ def open_sink(job: Job, source: Source, labels: pa.Schema, *, beside: str | None
     output = place_of(job.output.path)
     target = output.beside(beside) if beside else output
     with writing(target):
-        if output.is_folder:
-            return _FolderSink(job, source, labels, target, every_file=beside is None)
-        return _FileSink(job, source, labels, target)
+        return (_FolderSink if output.is_folder else _FileSink)(job, source, labels, target, is_output=not beside)
 
 
 class _StagedSink(Sink):
     """Writes one file at a time into the staging folder."""
 
     _writer: Writer
+    _file_schema: pa.Schema
 
-    def __init__(self, target: Place, schema: pa.Schema) -> None:
-        self._target, self._schema = target, schema
+    def __init__(self, target: Place) -> None:
+        self._target = target
         self._open_file = ExitStack()
         self._staging = Staging(target)
 
-    def _begin(self, writer: type[Writer], compression: str | None) -> Path:
+    def _begin(self, writer: type[Writer], schema: pa.Schema, compression: str | None) -> Path:
         self._open_file.close()
-        path = self._staging.new_file()
-        stream = self._open_file.enter_context(pa.output_stream(path, compression=compression, buffer_size=1 << 18))
-        self._writer = writer(stream, self._schema)
+        enter, path = self._open_file.enter_context, self._staging.new_file()
+        stream = enter(pa.OSFile(str(path), "wb"))
+        if compression == "gzip":  # Arrow's own is fixed at the slowest level
+            stream, compression = enter(gzip.GzipFile("", "wb", 3, stream, mtime=0)), None
+        stream = enter(pa.output_stream(stream, compression=compression, buffer_size=1 << 18))
+        self._writer, self._file_schema = writer(stream, schema), schema
         self._open_file.callback(self._writer.close)
         return path
 
     def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:
         with writing(self._target):
-            self._writer.write(joined(chunk, labels, self._schema))
+            self._writer.write(joined(chunk, labels, self._file_schema))
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError, pa.ArrowException):  # the file is about to be deleted
+        with suppress(OSError, ValueError, pa.ArrowException):  # the file is about to be deleted
             self._open_file.close()
         self._staging.close()
 
 
 class _FileSink(_StagedSink):
-    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place) -> None:
+    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place, *, is_output: bool) -> None:
         if target.is_local and Path(target.path).is_dir():
             raise JobError(f"`output`: {target} is a folder. End it in / to write into it, or name a file.")
         writer = output_format(target).writer
-        self._input = next((file for file in source.files if file.place.is_same(target)), None)
-        if self._input:
-            _check_in_place(job, source, self._input)
-        super().__init__(target, output_schema(job, source.schema, labels))
+        self._source = source
+        self._in_place = next((file for file in source.files if file.place.is_same(target)), None)
+        if self._in_place and is_output:
+            _check_in_place(job, source, self._in_place)
+        else:
+            _spare_inputs(source, [target])
+        schema = output_schema(job, source.schema, labels)
+        super().__init__(target)
         with ExitStack() as on_error:
             on_error.push(self)
-            self._staged = self._begin(writer, target.compression)
+            self._staged = self._begin(writer, schema, target.compression)
             on_error.pop_all()
 
     def publish(self, *, beside: str | None = None) -> str:
         target = self._target.beside(beside) if beside else self._target
         with writing(target):
             self._open_file.close()
-            if self._input and not beside and self._input.has_changed():
-                raise RunStopped(
-                    f"{target} changed during the run, so it was not replaced. Run the same command again."
-                )
+            if beside:
+                _spare_inputs(self._source, [target])
+            elif self._in_place and self._in_place.has_changed():
+                raise RunStopped(f"{target} changed during the run, so it was not replaced. Run the command again.")
             put(self._staged, target)
+        return str(target)
+
+
+class _FolderSink(_StagedSink):
+    """Gives each input file an output file of the same name and format."""
+
+    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place, *, is_output: bool) -> None:
+        if target.info().is_file:
+            raise JobError(f"`output`: {target} is a file. Remove the final /, or name a folder.")
+        _spare_inputs(source, [target / file.name for file in source.files])
+        self._schema = output_schema(job, source.schema, labels)
+        # The mirrored paths hold the partitions, and readers refuse a column that is in both path and file.
+        stored = [field for field in self._schema if field.name not in source.partition_columns]
+        self._mirrored_schema = pa.schema(stored, self._schema.metadata)
+        self._source, self._format, self._is_output = source, job.input.format, is_output
+        self._staged: dict[str, Path] = {}
+        super().__init__(target)
+
+    def _stage(self, file: str) -> None:
+        if (name := file or _UNNAMED) not in self._staged:
+            place = self._target / name
+            writer = input_format(place, self._format if file else None).writer
+            self._staged[name] = self._begin(writer, self._mirrored_schema if file else self._schema, place.compression)
+
+    def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:
+        with writing(self._target):
+            self._stage(chunk.file)
+        super().write(chunk, labels)
+
+    def publish(self, *, beside: str | None = None) -> str:
+        target = self._target.beside(beside) if beside else self._target
+        with writing(target):
+            for file in self._source.files if self._is_output else ():
+                self._stage(file.name)  # one without rows has had no chunk
+            self._open_file.close()
+            if beside:
+                _spare_inputs(self._source, [target / name for name in self._staged])
+            put_folder(self._staging, self._staged, target, spare={file.place.identity for file in self._source.files})
         return str(target)
 
 
@@ -142,72 +184,14 @@ def _check_in_place(job: Job, source: Source, file: InputFile) -> None:
         problem = "only a single Parquet file can be labeled in place without loss. Write to another file"
     elif job.output.keep is not None:
         problem = "`output.keep` would drop its other columns. Remove `keep`, or write to another file"
+    elif wraps_timestamps(file.place):
+        problem = "its INT96 timestamps outside the years 1677 to 2262 would be lost. Write to another file"
     else:
         return
     raise JobError(f"`output` is the input {file.place}, and {problem}.")
 
 
-class _FolderSink(_StagedSink):
-    """Gives each input file an output file of the same name and format."""
-
-    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place, *, every_file: bool) -> None:
-        if target.info().is_file:
-            raise JobError(f"`output`: {target} is a file. Remove the final /, or name a folder.")
-        self._inputs = {file.place.identity for file in source.files}
-        if clash := next((file for file in source.files if (target / file.name).identity in self._inputs), None):
-            raise JobError(f"`output` would overwrite the input {target / clash.name}. Choose another folder.")
-        schema = output_schema(job, source.schema, labels)
-        # The mirrored paths hold the partitions, and readers refuse a column that is in both path and file.
-        fields = [field for field in schema if field.name not in source.partition_columns]
-        super().__init__(target, pa.schema(fields, schema.metadata))
-        self._format = job.input.format
-        self._names = [file.name for file in source.files if every_file]
-        self._staged: dict[str, Path] = {}
-
-    def _stage(self, name: str) -> None:
-        if name not in self._staged:
-            place = self._target / name
-            writer = input_format(place, None if name == _UNNAMED else self._format).writer
-            self._staged[name] = self._begin(writer, place.compression)
-
-    def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:
-        with writing(self._target):
-            self._stage(chunk.file or _UNNAMED)
-        super().write(chunk, labels)
-
-    def publish(self, *, beside: str | None = None) -> str:
-        target = self._target.beside(beside) if beside else self._target
-        with writing(target):
-            for name in self._names:  # those without rows
-                self._stage(name)
-            self._open_file.close()
-            stale = {
-                name
-                for name in _read_manifest(target) - self._staged.keys()
-                if (target / name).identity not in self._inputs
-            }
-            _publish_folder(self._staging, self._staged, stale, target)
-        return str(target)
-
-
-def _publish_folder(staging: Staging, staged: Mapping[str, Path], stale: set[str], target: Place) -> None:
-    # Until the end the manifest lists old and new files alike, so that a crash leaves none unclaimed.
-    during, after = (staging.new_file(msgspec.json.encode(sorted(names))) for names in ({*staged, *stale}, staged))
-    remove(target / _SUCCESS, root=target)
-    put(during, target / _MANIFEST)
-    for name, path in staged.items():
-        put(path, target / name)
-    for name in stale:
-        remove(target / name, root=target)
-    put(after, target / _MANIFEST)
-    put(staging.new_file(), target / _SUCCESS)
-
-
-def _read_manifest(folder: Place) -> set[str]:
-    """The files that earlier runs put in the folder. Nothing outside it counts."""
-    try:
-        with folder.system.open_input_stream((folder / _MANIFEST).path) as stream:
-            names = msgspec.json.decode(stream.read(), type=set[str])
-    except (FileNotFoundError, msgspec.DecodeError):
-        return set()
-    return {name for name in names if not name.startswith("/") and ".." not in PurePosixPath(name).parts}
+def _spare_inputs(source: Source, targets: list[Place]) -> None:
+    inputs = {file.place.identity for file in source.files}
+    if clash := next((target for target in targets if target.identity in inputs), None):
+        raise JobError(f"The run would overwrite its input {clash}. Choose another `output`.")

@@ -4,15 +4,20 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from itertools import count, takewhile
 from pathlib import Path
 
 import filelock
+import msgspec
 from pyarrow import fs
 
 from pipeline.errors import RunStopped
 from pipeline.tables.places import Place
+
+_MANIFEST = "_jev_manifest"
+_SUCCESS = "_SUCCESS"
 
 
 class Staging:
@@ -65,7 +70,32 @@ def put(staged: Path, target: Place) -> None:
         _sync(real.parent, os.O_RDONLY)
 
 
-def remove(target: Place, *, root: Place) -> None:
+def put_folder(staging: Staging, staged: Mapping[str, Path], folder: Place, *, spare: Collection[str]) -> None:
+    """Put each file under its name. Delete those that only earlier runs wrote, unless `spare` has their identity."""
+    stale = {name for name in _read_manifest(folder) - staged.keys() if (folder / name).identity not in spare}
+    # Until the end the manifest lists old and new files alike, so that a crash leaves none unclaimed.
+    during, after = (staging.new_file(msgspec.json.encode(sorted(names))) for names in ({*staged, *stale}, staged))
+    _remove(folder / _SUCCESS, root=folder)
+    put(during, folder / _MANIFEST)
+    for name, path in staged.items():
+        put(path, folder / name)
+    for name in stale:
+        _remove(folder / name, root=folder)
+    put(after, folder / _MANIFEST)
+    put(staging.new_file(), folder / _SUCCESS)
+
+
+def _read_manifest(folder: Place) -> set[str]:
+    """The files that earlier runs put in the folder. Nothing outside it counts."""
+    try:
+        with folder.system.open_input_stream((folder / _MANIFEST).path) as stream:
+            names = msgspec.json.decode(stream.read(), type=set[str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return set()
+    return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
+
+
+def _remove(target: Place, *, root: Place) -> None:
     """Delete a file if it exists, and the folders below `root` that this leaves empty."""
     if target.info().is_file:
         target.system.delete_file(target.path)

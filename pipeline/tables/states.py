@@ -21,6 +21,7 @@ def encode_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:
     null against blank, and 5 against 5.0.
     """
     columns = [rows.column(find_column(rows.schema, name, "state")) for name in job.state_fields.values()]
+    states: list[Any]
     if not isinstance(job.state, str):
         fields, blank = list(job.state_fields), (None,) * len(columns)
         cells = zip(*map(_settled, columns), strict=True)

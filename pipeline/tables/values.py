@@ -42,8 +42,7 @@ def as_text(value: Any) -> str:
     """A plain value as a person would type it into a cell."""
     if isinstance(value, str):
         return value
-    text = to_json(value).decode()
-    return text.strip('"')
+    return to_json(value).decode().strip('"')  # a UUID is encoded as a string
 
 
 def _scalars(column: pa.Array) -> list[Any]:
@@ -74,7 +73,10 @@ def _iso_8601(column: pa.Array) -> pa.Array:
     """Arrow formats what Python's datetime cannot hold. The text does not depend on the column's unit."""
     import pyarrow.compute as pc
 
-    text = column.cast(pa.string())
+    try:
+        text = column.cast(pa.string())
+    except pa.ArrowInvalid:  # a time zone that this machine does not know
+        text = column.view(pa.timestamp(column.type.unit, "+00:00")).cast(pa.string())
     for pattern, replacement in [
         (r"(\d) (\d)", r"\1T\2"),
         (r"(?:\.0+|(\.\d*[1-9])0+)($|\D)", r"\1\2"),

@@ -59,8 +59,9 @@ class _Reading:
         regular = sum(filled(row) <= width <= len(row) for row in body) / len(body) if body else 1
         stray_quotes = any(cell.lstrip().startswith('"') and unquoted(cell) is None for cell in self.header)
         # Under a lone column name, prose with commas can pass for a table under a title.
-        prose = self.at > 0 and filled(self.rows[self.at - 1]) > 0 and (self.padded or regular < 0.9 or not body)
-        is_table = width > 1 and (self.has_expected or not prose)
+        titled = any(map(filled, self.rows[: self.at]))
+        doubtful = titled and not self.has_expected and filled(self.rows[self.at - 1]) and (self.padded or not body)
+        is_table = width > 1 and not doubtful and (regular > 0.5 or not titled)
         return self.has_expected, is_table, not stray_quotes, regular if is_table else width == 1, -self.at, width
 
 
@@ -80,7 +81,7 @@ def find_layout(text: str, settings: Input, expected: Collection[str]) -> Layout
     best = max(filter(None, readings), key=_Reading.merit, default=None)
     if failure and (best is None or (len(best.header) == 1 and not best.has_expected)):
         raise failure
-    return best and _layout(best, text)
+    return _layout(best, text) if best else None
 
 
 def _given_delimiter(given: str | None) -> str | None:
@@ -110,7 +111,8 @@ def _read(text: str, start: int, delimiter: str, expected: Collection[str], *, t
     candidates = [at for at, width in enumerate(widths) if width][: None if titled else 1]
     if not candidates:
         return None
-    for at in candidates if expected else ():
+    # A title may be the very word that names a column, so rows of several cells are tried first.
+    for at in sorted(candidates, key=lambda at: widths[at] == 1) if expected else ():
         set_apart = at == candidates[0] or not widths[at - 1] or max(widths[:at]) < widths[at]
         if set_apart and any(loose(_name(cell)) in expected for cell in rows[at]):
             return _Reading(delimiter, rows, offsets, at, has_expected=True)

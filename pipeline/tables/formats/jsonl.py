@@ -29,6 +29,7 @@ _SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 Row = dict[str, Any]
 
@@ -39,6 +40,7 @@ class JsonLinesReader(Reader):
     def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
         self._file = TextFile(place, settings.encoding)
         self.rows_estimate = 0
+        self._too_wide_for_floats: set[str] = set()
         kinds: dict[str, pa.DataType] = {}
         for rows in self._rows():
             self.rows_estimate += len(rows)
@@ -50,19 +52,15 @@ class JsonLinesReader(Reader):
                 kinds[name] = self.common_type(kinds.get(name, kind), kind)
         if not self.rows_estimate:
             raise JobError(f"{place} is empty: it has no rows. Export it again.")
-        self.schema = pa.schema(kinds)
+        inexact = {name: pa.json_() for name in self._too_wide_for_floats if kinds[name] == pa.float64()}
+        self.schema = pa.schema(kinds | inexact)
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        fields = list(schema) or [pa.field("", pa.json_())]
-        step = max(_CELLS_PER_BATCH // len(fields), 1)
+        kinds = {field.name: field.type for field in schema} or {"": pa.json_()}  # a batch needs a column
+        step = max(_CELLS_PER_BATCH // len(kinds), 1)
         for block in self._rows():
             for rows in (block[start : start + step] for start in range(0, len(block), step)):
-                yield pa.record_batch(
-                    {
-                        name: _array([row.get(name) for row in rows], kind)
-                        for name, kind in ((f.name, f.type) for f in fields)
-                    }
-                )
+                yield pa.record_batch({name: _array([row.get(name) for row in rows], kinds[name]) for name in kinds})
 
     @staticmethod
     def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
@@ -70,9 +68,9 @@ class JsonLinesReader(Reader):
             return other if one == pa.null() else one
         if {one, other} == {pa.int64(), pa.float64()}:
             return pa.float64()
-        # Merging two structs would give objects keys that they did not have.
-        same_keys = re.findall(r"\w+(?=: )", str(one)) == re.findall(r"\w+(?=: )", str(other))
-        return (same_keys and Reader.common_type(one, other)) or pa.json_()
+        merged = Reader.common_type(one, other)
+        # A struct with more fields would give objects keys that they did not have.
+        return merged if merged is not None and _fields(merged) == _fields(one) == _fields(other) else pa.json_()
 
     def _rows(self) -> Iterator[list[Row]]:
         self.skipped_lines = offset = 0
@@ -112,11 +110,9 @@ class JsonLinesReader(Reader):
             return _nested_type(values) if depth <= _MAX_TYPED_DEPTH else pa.json_()
         if int in kinds and kinds <= {int, float}:
             largest = max(abs(value) for value in values if type(value) is int)
-            return (
-                pa.json_()
-                if largest >= (2**53 if float in kinds else 2**63)
-                else _SCALARS[float if float in kinds else int]
-            )
+            if largest > 2**53:
+                self._too_wide_for_floats.add(name)
+            return pa.json_() if largest >= 2**63 else pa.float64() if float in kinds else pa.int64()
         return pa.null() if not kinds else _SCALARS[kinds.pop()] if len(kinds) == 1 else pa.json_()
 
 
@@ -132,11 +128,17 @@ def _nested_type(values: list[Any]) -> pa.DataType:
     try:
         kind = pa.infer_type(values)
         # Objects used as maps would make a struct with a field for every key in the block.
-        if str(kind).count(":") < 1000 and "struct<>" not in str(kind) and pa.array(values, kind).to_pylist() == values:
-            return kind
+        if _fields(kind) < 1000 and "struct<>" not in str(kind):
+            same = _sorted_json(pa.array(values, kind).to_pylist()) == _sorted_json(values)
+            return kind if same else pa.json_()
     except (pa.ArrowException, OverflowError):
         pass
     return pa.json_()
+
+
+def _fields(kind: pa.DataType) -> int:
+    """How many fields are nested in a type, at any depth."""
+    return sum(1 + _fields(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

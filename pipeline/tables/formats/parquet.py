@@ -45,6 +45,21 @@ class ParquetReader(Reader):
                     yield rows
 
 
+def wraps_timestamps(place: Place) -> bool:
+    """Whether the file has legacy INT96 timestamps outside the years that nanoseconds, as they are read, can hold."""
+    with place.system.open_input_file(place.path) as raw:
+        file = pq.ParquetFile(raw, pre_buffer=False, coerce_int96_timestamp_unit="ms")
+        for name in {column.path for column in file.schema if column.physical_type == "INT96"} & {
+            *file.schema_arrow.names
+        }:
+            for rows in file.iter_batches(columns=[name]):
+                try:
+                    rows.column(0).cast(pa.timestamp("ns"))
+                except pa.ArrowInvalid:
+                    return True
+    return False
+
+
 class ParquetWriter(Writer):
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema) -> None:
         self._writer = pq.ParquetWriter(stream, schema)

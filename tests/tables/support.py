@@ -1,0 +1,68 @@
+"""Drives a source and a sink the way a run does, with each row's state as its label."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from pipeline.job.loading import build_job
+from pipeline.job.schema import Input
+from pipeline.tables.sinks import open_sink
+from pipeline.tables.sources import open_input, open_source
+from pipeline.tables.states import encode_states
+
+LABELS = pa.schema({"label": pa.string()})
+FORMATS = Path(__file__).parents[3] / "shared" / "formats"
+needs_shared = pytest.mark.skipif(not FORMATS.is_dir(), reason="the public test files in ../shared/formats are absent")
+
+
+def job_for(input="in.csv", output="out.parquet", *, state="text", **keys):
+    def as_text(value):
+        return (
+            {key: as_text(each) for key, each in value.items()}
+            if isinstance(value, dict)
+            else str(value)
+            if isinstance(value, Path)
+            else value
+        )
+
+    questions = {"label": {"type": "boolean", "instructions": "Is it urgent?"}}
+    document = {"input": as_text(input), "output": as_text(output), "state": state, "questions": questions}
+    return build_job(document | {"provider": "local"} | keys)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def table_of(source, max_rows=1000):
+    return pa.Table.from_batches([chunk.rows for chunk in source.chunks(max_rows)], source.schema)
+
+
+def read(path, **settings):
+    return table_of(open_input(Input(path=str(path), **settings)))
+
+
+def states(table, state="text", **keys):
+    encoded = encode_states(pa.record_batch(table), job_for(state=state, **keys))
+    return [None if each is None else json.loads(each) for each in encoded]
+
+
+def fill(sink, source, job):
+    for chunk in source.chunks(1000):
+        sink.write(chunk, pa.record_batch([encode_states(chunk.rows, job)], schema=LABELS))
+
+
+def label(input, output, *, sample=False, beside=None, **keys):
+    job = job_for(input, output, **keys)
+    source = open_source(job)
+    with open_sink(job, source, LABELS, beside="sample" if sample else None) as sink:
+        fill(sink, source, job)
+        return sink.publish(beside=beside)
+
+
+def names_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
