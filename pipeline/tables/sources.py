@@ -70,6 +70,12 @@ class _FileSource(Source):
         self.partition_columns = [name for name in self.files[0].partitions if name not in stored.names]
         self.schema = pa.schema([*stored, *((name, pa.string()) for name in self.partition_columns)], stored.metadata)
 
+    def find(self, name: str, key: str) -> str:
+        try:
+            return find_column(self.schema, name, key)
+        except JobError as error:
+            raise JobError(f"{error}{self._readers[0].header_advice}") from None
+
     def narrow(self, names: Collection[str]) -> None:
         self.schema = pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
 
@@ -138,10 +144,10 @@ def open_source(job: Job) -> Source:
     source = _FileSource(job.input, job.state_fields.values(), [output, *map(output.beside, _SIBLINGS)])
     if source.files[0].place.is_same(output):
         source.narrow(set(source.schema.names) - set(written_columns(source.schema).get(job.name, ())))
-    needed = {find_column(source.schema, name, "state") for name in job.state_fields.values()}
-    needed |= {find_column(source.schema, name, "output.keep") for name in job.output.keep or ()}
+    needed = {source.find(name, "state") for name in job.state_fields.values()}
+    needed |= {source.find(name, "output.keep") for name in job.output.keep or ()}
     for question, name in job.gold.items():
-        find_column(source.schema, name, f"gold.{question}")
+        source.find(name, f"gold.{question}")
     if job.output.keep is not None:
         source.narrow(needed)
     return source

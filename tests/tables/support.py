@@ -53,7 +53,9 @@ def states(table, state="text", **keys):
 
 def fill(sink, source, job):
     for chunk in source.chunks(1000):
-        sink.write(chunk, pa.record_batch([encode_states(chunk.rows, job)], schema=LABELS))
+        sink.write(
+            chunk, pa.record_batch([[state or "empty" for state in encode_states(chunk.rows, job)]], schema=LABELS)
+        )
 
 
 def label(input, output, *, sample=False, beside=None, **keys):

@@ -104,7 +104,7 @@ def test_unnamed_columns_with_values_are_kept(tmp_path):
 
 
 def test_a_data_row_is_not_taken_for_a_missing_header(tmp_path):
-    with pytest.raises(JobError, match=r"`state`.*no column 'text'.*'txt'"):
+    with pytest.raises(JobError, match=r"`state`.*no column 'text'.*'txt'.*input.skip_rows"):
         open_source(job_for(write(tmp_path / "in.csv", "kind,txt\nimage,a\ntext,b\n")))
 
 

@@ -89,7 +89,7 @@ def test_in_place_replaces_only_this_jobs_columns(data):
     label(data, data, name="nightly", state="view")
     table = pq.read_table(data)
     assert table.column_names == [*TYPED.column_names, "label"]
-    assert table["label"].to_pylist() == ['"b"', None]
+    assert table["label"].to_pylist() == ['"b"', "empty"]
     assert data.stat().st_mode & 0o777 == 0o640
     with pytest.raises(JobError, match="written by the job 'nightly'"):
         label(data, data, name="other")

@@ -17,6 +17,8 @@ class Reader(ABC):
     schema: pa.Schema
     rows_estimate: int
     skipped_lines = 0
+    header_advice: ClassVar[str] = ""
+    """What to add to the error for a column that is not there."""
     sparse: ClassVar[bool] = False
     """Whether a column that only other files of the input have is null here, instead of an error."""
 

@@ -24,6 +24,8 @@ _UNCLOSED = 'a quote opens a cell and is not closed at the end of one. Close it,
 
 
 class CsvReader(Reader):
+    header_advice = " If the header was misread, set `input.delimiter` or `input.skip_rows`."
+
     def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
         self._file = TextFile(place, settings.encoding)
         self._layout, head = self._find_layout(settings, expected)
