@@ -41,7 +41,8 @@ class _Question(Settings):
 
     def asked(self) -> dict[str, Any]:
         """The part that a model sees."""
-        return self.model_dump(include={"type", "instructions", "criteria"}, exclude_none=True)
+        fields = self.model_dump()
+        return {key: fields[key] for key in ("type", "instructions", "criteria") if fields[key] is not None}
 
     def digest(self) -> str:
         """Equal for questions that a model cannot tell apart. Option order counts; names and thresholds do not."""

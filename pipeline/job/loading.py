@@ -32,7 +32,6 @@ def load_job(
     input: StrPath | None = None,
     output: StrPath | None = None,
     provider: str | None = None,
-    cluster: str | None = None,
 ) -> Job:
     """Read and check a job file. Paths in the overrides start at the working directory."""
     path = Path(file).expanduser().absolute()
@@ -43,7 +42,7 @@ def load_job(
         if given is not None:
             section = document.get(key)
             document[key] = {**(section if isinstance(section, dict) else {}), "path": locate(given, Path.cwd())}
-    job = build_job(document | ({"cluster": cluster} if cluster else {}), file=path)
+    job = build_job(document, file=path)
     if provider is not None and provider.lower() != job.provider.name:
         # The model, URL, key and price belong to the provider that is being replaced.
         job = job.model_copy(update={"provider": ProviderSettings(name=provider)})
@@ -91,7 +90,7 @@ def _disagreements(job: Job) -> Iterator[str]:
         if name not in job.questions:
             yield f"`gold.{name}` is not one of the questions. {suggest(name, job.questions)}"
         if column.strip().casefold() in state_columns:
-            yield f"`gold.{name}`: {column!r} is also in `state`, so the model would see the answer. Take it out of one."
+            yield f"`gold.{name}`: {column!r} is also in `state`, which gives the answer away. Remove it there."
 
 
 def _problems(errors: list[ErrorDetails], document: object) -> Iterator[str]:

@@ -38,6 +38,7 @@ class Provider(ABC):
     """The model to ask for. With `url`, it tells this provider's stored answers from any other's."""
     url: str = ""
     usd_per_million_input_tokens: float | None = None
+    max_pack_bytes: int = 16 << 20
     batch_rows: int | None = None
     """How many requests it wants open at once, if it works through them in batches. None: find out by trying."""
 

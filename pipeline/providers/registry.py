@@ -1,0 +1,30 @@
+"""The providers that a job can name."""
+
+from pkgutil import resolve_name
+
+from pipeline.errors import JobError, suggest
+from pipeline.job.schema import Job
+from pipeline.providers.base import Provider
+
+# By import path, so that a run loads only the one it uses.
+PROVIDERS = {
+    "typesafe": "pipeline.providers.typesafe:TypeSafe",
+    "openrouter": "pipeline.providers.openrouter:OpenRouter",
+    "bazaarlink": "pipeline.providers.bazaarlink:BazaarLink",
+    "local": "pipeline.providers.local:Local",
+}
+
+
+def build_provider(job: Job) -> Provider:
+    """The job's provider, checked but not yet open."""
+    name = job.provider.name
+    if name not in PROVIDERS:
+        raise JobError(f"`provider` {name!r} is unknown. {suggest(name, PROVIDERS)}")
+    provider: Provider = resolve_name(PROVIDERS[name])(job.provider, job.distinct_questions, job.limits)
+    if job.packing.layout != "none" and provider.batch_rows:
+        raise JobError(f"`packing` does not apply to the {name} provider, which batches rows by itself. Remove it.")
+    if job.budget.caps and provider.usd_per_million_input_tokens is None:
+        raise JobError(
+            f"`budget` cannot be held: {name} publishes no price. Set `provider.usd_per_million_input_tokens`."
+        )
+    return provider
