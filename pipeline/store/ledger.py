@@ -1,0 +1,72 @@
+"""What was spent. A line sums all of a run's calls that are alike, so the ledger grows by runs and not by calls."""
+
+import sqlite3
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+Basis = Literal["reported", "priced", "unpriced", "unknown", "held", "reused"]
+"""How a line's `cost_usd` is known.
+
+reported  the service stated it
+priced    tokens times the price that is stored on the line
+unpriced  tokens are known, dollars are not
+unknown   calls that may have been billed: timed out, cut off, or answered without usage
+held      calls that were cleared to go and are not settled: the run is under way, or was killed
+reused    answers served without a call; only `saved_usd` counts
+"""
+
+
+class Heading(NamedTuple):
+    basis: Basis
+    purpose: Literal["label", "audit"]
+    model: str
+    questions: str
+    """JSON: each question's name and its share of the line."""
+
+
+class Line(Struct, gc=False):
+    requests: int = 0
+    rows: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+    """0 unless the basis is `reported` or `priced`."""
+    charged_usd: float = 0.0
+    """What counts against the budget: the larger of reported and list cost, or the reservation if neither is known."""
+    saved_usd: float = 0.0
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def add_lines(db: sqlite3.Connection, job: str, run: int, price: float | None, lines: Mapping[Heading, Line]) -> None:
+    """Add to today's lines of this run."""
+    sums = ", ".join(f"{column} = {column} + excluded.{column}" for column in Line.__struct_fields__)
+    day = now().date().isoformat()
+    db.executemany(
+        f"INSERT INTO ledger VALUES ({','.join('?' * 15)}) "
+        f"ON CONFLICT (job, day, run, basis, purpose, model, questions) DO UPDATE SET {sums}",
+        [(job, day, run, *heading, price, *structs.astuple(line)) for heading, line in lines.items()],
+    )
+
+
+def release_hold(db: sqlite3.Connection, job: str, run: int, *, since_day: str) -> None:
+    db.execute("DELETE FROM ledger WHERE job = ? AND day >= ? AND run = ? AND basis = 'held'", (job, since_day, run))
+
+
+def budget_used(db: sqlite3.Connection, job: str, run: int | None) -> dict[str, float]:
+    """Dollars that count against each cap now, by the cap's key. Holds count too."""
+    today = now().date()
+    run_usd, day_usd, month_usd = db.execute(
+        """SELECT total(charged_usd * (run IS :run)), total(charged_usd * (day = :day)),
+                  total(charged_usd * (day >= :month))
+           FROM ledger
+           WHERE job = :job
+             AND day >= min(:month, coalesce((SELECT substr(started, 1, 10) FROM runs WHERE id = :run), :month))""",
+        {"job": job, "run": run, "day": today.isoformat(), "month": today.replace(day=1).isoformat()},
+    ).fetchone()
+    return {"run_usd": run_usd, "day_usd": day_usd, "month_usd": month_usd}
