@@ -1,0 +1,123 @@
+"""The run's writes to the store, and the budget that rests on them.
+
+A call goes out only on credit that the store already shows as held, so a killed run leaves its open calls counted.
+Each commit stores answers with their ledger lines and renews the hold, a small block ahead of the calls in flight.
+"""
+
+import asyncio
+import sqlite3
+from collections import defaultdict
+from concurrent.futures import Executor
+from math import inf
+
+from msgspec import json
+
+from pipeline.errors import BudgetReached
+from pipeline.job.schema import Job
+from pipeline.store import ledger
+from pipeline.store.answers import Form, Record, save_answers
+from pipeline.store.database import transaction
+from pipeline.store.ledger import Heading, Line
+
+_COMMIT_EVERY_S = 0.01
+
+
+class Books:
+    """Add to `records` and `lines` with no await between them, and they commit together."""
+
+    def __init__(
+        self, db: sqlite3.Connection, thread: Executor, job: Job, run: int, *, model: str, price: float | None
+    ) -> None:
+        self.records: defaultdict[Form, list[Record]] = defaultdict(list)
+        self.lines: defaultdict[Heading, Line] = defaultdict(Line)
+        self._db, self._thread, self._job, self._run, self._price = db, thread, job, run, price
+        self._caps = job.budget.caps
+        names = job.distinct_questions
+        self._hold = Heading("held", "label", model, json.encode(dict.fromkeys(names, 1 / len(names))).decode())
+        self._first_day = ledger.now().date().isoformat()
+        self._open_calls = self._peak_calls = self._spare_calls = 0
+        self._open_usd = self._spare_usd = self._next_usd = 0.0
+        self._tightest_cap = ""
+        self._is_short = False
+        self._turn = asyncio.Lock()
+        self._changed = asyncio.Event()
+
+    def reserve(self, usd: float) -> bool:
+        """Take credit for one call, if there is enough at hand."""
+        self._next_usd = usd
+        if self._spare_calls < 1 or usd > self._spare_usd:
+            return False
+        self._spare_calls -= 1
+        self._spare_usd -= usd
+        self._open_calls += 1
+        self._open_usd += usd
+        self._peak_calls = max(self._peak_calls, self._open_calls)
+        return True
+
+    def release(self, usd: float) -> None:
+        """The call is over, and its charge is in `lines`."""
+        self._open_calls -= 1
+        self._open_usd = self._open_usd - usd if self._open_calls else 0.0
+        self._changed.set()
+
+    async def get_credit(self) -> None:
+        """Ask the store for what the last `reserve` lacked. Raises BudgetReached if waiting cannot help."""
+        was_idle = self._open_calls == 0
+        await self.commit()
+        if self._is_short and self._next_usd > self._spare_usd:
+            if was_idle:
+                raise BudgetReached(
+                    f"`budget.{self._tightest_cap}` of ${self._caps[self._tightest_cap]:g} is reached. What was "
+                    "bought is stored: run the same command when the budget allows, or raise it."
+                )
+            await asyncio.sleep(_COMMIT_EVERY_S)  # open calls usually settle for less than they reserved
+
+    async def keep(self) -> None:
+        """Commit in groups until cancelled."""
+        while True:
+            await self._changed.wait()
+            await self.commit()
+            await asyncio.sleep(_COMMIT_EVERY_S)
+
+    async def commit(self, *, is_last: bool = False) -> None:
+        """Store all that has been added so far. A caller that is cancelled does not undo it."""
+        await asyncio.shield(self._commit(is_last))
+
+    async def _commit(self, is_last: bool) -> None:
+        async with self._turn:
+            self._changed.clear()
+            records, self.records = self.records, defaultdict(list)
+            lines, self.lines = self.lines, defaultdict(Line)
+            # The block stays within the calls in flight, so a kill wastes at most twice as many as those.
+            block = max(self._peak_calls, 1)
+            self._peak_calls = self._open_calls
+            block_usd = max(self._next_usd, self._open_usd / max(self._open_calls, 1)) * block
+            calls_at_hand = self._spare_calls = min(self._spare_calls, block)
+            usd_at_hand = self._spare_usd = min(self._spare_usd, block_usd)
+            taken_usd, wanted_usd = self._open_usd + usd_at_hand, self._open_usd + block_usd
+            hold = None if is_last else Line(requests=self._open_calls + block, charged_usd=wanted_usd)
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._write, records, lines, hold, taken_usd)
+            if hold is not None:
+                self._is_short = hold.charged_usd < wanted_usd
+                self._spare_calls += block - calls_at_hand
+                self._spare_usd += (hold.charged_usd - taken_usd) if self._is_short else (block_usd - usd_at_hand)
+
+    def _write(
+        self, records: dict[Form, list[Record]], lines: dict[Heading, Line], hold: Line | None, taken_usd: float
+    ) -> None:
+        """Runs on the store's thread. Cuts `hold` down to what the caps leave, but never below `taken_usd`."""
+        db, name, run = self._db, self._job.name, self._run
+        with transaction(db):
+            save_answers(db, run, records)
+            ledger.release_hold(db, name, run, since_day=self._first_day)
+            ledger.add_lines(db, name, run, self._price, lines)
+            if hold is not None:
+                hold.charged_usd = max(taken_usd, min(hold.charged_usd, self._left_usd()))
+                ledger.add_lines(db, name, run, self._price, {self._hold: hold})
+
+    def _left_usd(self) -> float:
+        if not self._caps:
+            return inf
+        used = ledger.budget_used(self._db, self._job.name, self._run)
+        left_usd, self._tightest_cap = min((cap - used[key], key) for key, cap in self._caps.items())
+        return left_usd
