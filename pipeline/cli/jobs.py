@@ -1,0 +1,84 @@
+"""The commands that write, plan and run a job."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from pipeline.cli.options import AsJson, JobFile, print_json
+from pipeline.errors import PipelineError
+
+InputPath = Annotated[str | None, Option("--input", help="Read this instead of the job's input.")]
+ProviderName = Annotated[str | None, Option("--provider", help="Ask this provider instead of the job's.")]
+
+
+def init(
+    input: Annotated[str, Argument(metavar="INPUT", help="A file, folder, glob or s3:// URI.")],
+    output: Annotated[Path, Option("--output", "-o", help="The job file to write.")] = Path("job.yaml"),
+    provider: Annotated[str, Option(help="The provider that the job names.")] = "local",
+    encoding: Annotated[str | None, Option(help="The input's encoding, if it is not UTF-8.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented, runnable job file from an input's columns."""
+    from pipeline.cli.starter import write_starter
+
+    write_starter(input, output, provider=provider, encoding=encoding)
+    if as_json:
+        print_json({"job": str(output.absolute())})
+    print(f"Wrote {output}. Edit its questions, then: jev-pipeline run {output}", file=sys.stderr)
+
+
+def plan(job: JobFile, input: InputPath = None, provider: ProviderName = None, as_json: AsJson = False) -> None:
+    """Say what a run would ask, cost and take. Sends nothing and needs no key."""
+    from pipeline import api
+    from pipeline.cli.summaries import describe_plan
+
+    estimate = api.plan(job, input=input, provider=provider)
+    if as_json:
+        print_json(estimate)
+    else:
+        print(describe_plan(estimate))
+
+
+def run(
+    job: JobFile,
+    input: InputPath = None,
+    output: Annotated[str | None, Option(help="Write here instead of the job's output.")] = None,
+    provider: ProviderName = None,
+    cluster: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
+    sample: Annotated[int | None, Option(metavar="N", help="Label N random rows, beside the job's output.")] = None,
+    refresh: Annotated[bool, Option("--refresh", help="Ask everything again.")] = False,
+    offline: Annotated[bool, Option("--offline", help="Write what is stored and ask nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Label a job's input. After any stop, the same command carries on."""
+    from pipeline import api
+    from pipeline.cli.progress import ProgressDisplay
+    from pipeline.cli.summaries import describe_run
+
+    display = ProgressDisplay()
+    try:
+        summary = api.run(
+            job,
+            input=input,
+            output=output,
+            provider=provider,
+            cluster=cluster,
+            sample=sample,
+            refresh=refresh,
+            offline=offline,
+            on_progress=display.show,
+        )
+    except PipelineError as error:
+        if as_json and display.summary is None:
+            print_json({"outcome": getattr(error, "outcome", "invalid"), "message": str(error)})
+        raise
+    finally:
+        display.close()
+        if display.summary is not None:
+            if as_json:
+                print_json(display.summary)
+            print(describe_run(display.summary), file=sys.stderr if as_json else sys.stdout, flush=True)
+    if summary.failed or summary.pending:
+        raise Exit(3)
