@@ -83,6 +83,16 @@ def test_columns_that_are_not_needed_are_not_read(tmp_path):
         label(path, tmp_path / "out.parquet")
 
 
+def test_a_damaged_dictionary_is_an_error(tmp_path):
+    path = tmp_path / "in.parquet"
+    column = pa.DictionaryArray.from_arrays([2] * 64, ["a", "b", "c"])
+    pq.write_table(pa.table({"text": column}), path, compression="none", write_statistics=False)
+    run_of_64 = b"\x02\x80\x01"  # two bits an index, then the run's length
+    write(path, path.read_bytes().replace(run_of_64 + b"\x02", run_of_64 + b"\x03"))
+    with pytest.raises(JobError, match="Cannot read"):
+        read(path)
+
+
 def test_in_place_replaces_only_this_jobs_columns(data):
     data.chmod(0o640)
     label(data, data, name="nightly")

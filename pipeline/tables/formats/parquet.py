@@ -42,6 +42,9 @@ class ParquetReader(Reader):
                     # The footer's sizes are of encoded values, and repeated texts are far larger once decoded.
                     size = 1 + CHUNK_BYTES * rows.num_rows // max(weight(rows), 1)
                     file.reader.set_batch_size(min(size, most))
+                    for column in rows.columns:
+                        # Arrow passes on a damaged file's stray dictionary index, and later crashes on it.
+                        column.validate(full=isinstance(column, pa.DictionaryArray))
                     yield rows
 
 
