@@ -210,3 +210,12 @@ def test_it_serves_tls():
     authority.configure_trust(trusting)
     with Simulator(ssl=serving) as sim:
         assert httpx.post(sim.url("openrouter"), verify=trusting, trust_env=False).status_code == 401
+
+
+def test_a_trickle_keeps_sending_and_is_billed(sim):
+    sim.configure(script=lambda record: "trickle")
+    body = {"model": MODELS["typesafe"], "state": "hello", "questions": {"q": TEAM}}
+    with httpx.stream("POST", sim.url(), json=body, headers=HEADERS, trust_env=False) as reply:
+        chunks = reply.iter_bytes()
+        assert [next(chunks).strip() for _ in range(3)] == [b""] * 3
+        assert (sim.in_flight, sim.bill.requests) == (1, 1)
