@@ -1,0 +1,80 @@
+"""Spend as the cells and notes of a table, the same in the terminal and on a page."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.errors import printable
+from pipeline.reports.units import dollars
+from pipeline.store.spending import SUMS, Allowance, Spend
+
+CAPS = {"run_usd": "latest run", "day_usd": "today", "month_usd": "this month"}
+
+_ALWAYS = {
+    "requests": "Requests",
+    "rows": "Rows",
+    "input_tokens": "Tokens in",
+    "output_tokens": "Tokens out",
+    "cost_usd": "Cost",
+    "usd_per_1000_rows": "Per 1k rows",
+    "saved_usd": "Saved",
+}
+_IF_ANY = {"unpriced_tokens": "Unpriced tokens", "unknown_calls": "Unknown calls"}
+
+
+class Cells(NamedTuple):
+    """The first `keys` columns are words, and the rest are figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+    keys: int
+
+
+def spend_cells(lines: Sequence[Spend], total: Spend | None = None, *, without: Sequence[str] = ()) -> Cells:
+    """Needs at least one line."""
+    keys = [name for name in lines[0] if name not in (*SUMS, *without) and not name.startswith("budget")]
+    sums = _ALWAYS | {name: title for name, title in _IF_ANY.items() if any(line[name] for line in lines)}
+    shown = [*lines, dict.fromkeys(keys, "") | {keys[0]: "Total"} | total] if total else lines
+    columns = []
+    for name in (*keys, *sums):
+        values = [line[name] for line in shown]
+        texts = {value: _cell(name, value) for value in set(values)}
+        columns.append(map(texts.__getitem__, values))
+    return Cells([*map(str.title, keys), *sums.values()], list(map(list, zip(*columns, strict=True))), len(keys))
+
+
+def _cell(name: str, value: Any) -> str:
+    if name not in SUMS:
+        return value[:16].replace("T", " ") if name == "started" else printable(str(value), 60)
+    if name == "cost_usd":
+        return "unknown" if value is None else dollars(value)
+    if "usd" in name:
+        return dollars(value) if value else "-"
+    return f"{value:,}"
+
+
+def budget_cells(allowances: Sequence[Allowance]) -> Cells:
+    rows = [
+        [printable(each.job, 60), CAPS[each.cap], *map(dollars, (each.cap_usd, each.used_usd, each.left_usd))]
+        for each in allowances
+    ]
+    return Cells(["Job", "Budget for", "Cap", "Used", "Left"], rows, 2)
+
+
+def cost_notes(total: Spend) -> Iterator[str]:
+    """How the cost is known, and what it leaves out."""
+    bases = {"reported_usd": "reported by the service", "priced_usd": "computed from the price at the time"}
+    if parts := [f"{dollars(total[name])} {words}" for name, words in bases.items() if total[name]]:
+        yield f"Cost is {' and '.join(parts)}."
+    if total["audit_usd"]:
+        yield f"Packing audits took {dollars(total['audit_usd'])} of it."
+    if total["unpriced_tokens"]:
+        yield (
+            f"Not in the cost: {total['unpriced_tokens']:,} input tokens with no known price. "
+            "Set `provider.usd_per_million_input_tokens` to price later runs."
+        )
+    if total["unknown_calls"]:
+        held = f" Budgets count them as {dollars(total['unknown_usd'])}." if total["unknown_usd"] else ""
+        yield (
+            f"Not in the cost: {total['unknown_calls']:,} calls of unknown billing "
+            f"(cut off, or open in a killed or live run).{held}"
+        )

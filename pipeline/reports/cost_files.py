@@ -1,0 +1,37 @@
+"""Costs as a file: a table or a page."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.errors import JobError
+from pipeline.reports.costs import Statement
+from pipeline.reports.saving import PAGE_ENDINGS, require_page_tools, save
+from pipeline.tables.formats import ENDINGS, FORMATS
+from pipeline.tables.places import place_of
+
+
+def write_costs(statement: Statement, by: Sequence[str], output: str) -> str:
+    """The ending of `output` picks the format. Returns where the file is."""
+    place = place_of(output)
+    if place.ending in PAGE_ENDINGS:
+        require_page_tools()
+        from pipeline.reports.cost_page import cost_page
+
+        return save(cost_page(statement, by).encode(), place)
+    if (found := ENDINGS.get(place.ending)) is None:
+        raise JobError(f"--output: the ending of {place} names no format. End it in .csv, .parquet or .html.")
+    table, stream = statement.table(by), pa.BufferOutputStream()
+    if found in (FORMATS["csv"], FORMATS["tsv"]):
+        table = pa.table(list(map(_without_formulas, table.columns)), schema=table.schema)
+    writer = found.writer(stream, table.schema)
+    for batch in table.to_batches():
+        writer.write(batch)
+    writer.close()
+    return save(stream.getvalue().to_pybytes(), place)
+
+
+def _without_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spreadsheets run a cell that starts like a formula, even in quotes, but not after an apostrophe."""
+    return pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1") if column.type == pa.string() else column

@@ -1,0 +1,43 @@
+"""The ledger as a page."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+from pipeline.reports.costs import Statement
+from pipeline.reports.page import render, timeline
+from pipeline.reports.units import dollars
+from pipeline.store.spending import Spend
+
+_BARS_SHOWN = 8
+_LEAST_DAYS = 7
+
+
+def cost_page(statement: Statement, by: Sequence[str]) -> str:
+    total, allowances, scope = statement.total(), statement.allowances(), statement.scope
+    if total is None:
+        return render("costs.html", scope=scope, total=None, allowances=allowances)
+    by_day, jobs = statement.lines(["day"]), statement.lines(["job"])
+    first, last = (date.fromisoformat(by_day[end]["day"]) for end in (0, -1))
+    day_caps = {each.job: each.cap_usd for each in allowances if each.cap == "day_usd"}
+    day_cap = day_caps.get(jobs[0]["job"]) if len(jobs) == 1 else None
+    measure = "cost_usd" if total["cost_usd"] else "input_tokens"
+    return render(
+        "costs.html",
+        scope=scope._replace(since=scope.since or str(first), until=scope.until or str(last)),
+        total=total,
+        allowances=allowances,
+        timeline=timeline(by_day, min(first, last - timedelta(_LEAST_DAYS - 1)), last, day_cap),
+        measure="Cost" if total["cost_usd"] else "Input tokens",
+        shares={group: _largest(statement.lines([group]), group, measure) for group in ("job", "question", "model")},
+        by=by,
+        lines=statement.lines(by),
+    )
+
+
+def _largest(lines: list[Spend], group: str, measure: str) -> list[tuple[str, float, str]]:
+    """Bars for the largest groups, and one for all the rest."""
+    sums = sorted(((line[group], line[measure]) for line in lines), key=lambda each: -(each[1] or 0))
+    if len(rest := sums[_BARS_SHOWN - 1 :]) > 1:
+        known = [value for _, value in rest if value is not None]
+        sums[_BARS_SHOWN - 1 :] = [(f"{len(rest):,} others", sum(known) if known else None)]
+    return [(name, value or 0, dollars(value) if measure == "cost_usd" else f"{value:,}") for name, value in sums]

@@ -1,0 +1,74 @@
+"""One job as a page: its output, the run that wrote it, and its recent spend."""
+
+import sqlite3
+from datetime import timedelta
+from typing import Any
+
+from msgspec import json
+
+from pipeline.engine.summary import Summary
+from pipeline.errors import JobError
+from pipeline.job.schema import Job
+from pipeline.reports.costs import Statement
+from pipeline.reports.findings import read_findings
+from pipeline.reports.labeled import LabeledOutput
+from pipeline.reports.page import render, timeline
+from pipeline.reports.saving import PAGE_ENDINGS, save
+from pipeline.store import ledger, runs, spending
+from pipeline.store.database import open_store, store_file
+from pipeline.tables.places import Place, place_of
+
+_DAYS = 30
+_RUNS_SEARCHED = 200
+
+
+def write_report(job: Job, path: str | None = None, *, with_text: bool = True) -> str:
+    """Write the page to `path`, or beside the job's output. Returns where it is."""
+    place = _beside(place_of(job.output.path)) if path is None else place_of(path)
+    if place.ending not in PAGE_ENDINGS:
+        raise JobError(f"--output: the report is a web page. Name a file that ends in .html, not {place}.")
+    output, has_lost_text = LabeledOutput(job), False
+    try:
+        findings = read_findings(output, with_text=with_text)
+    except JobError:
+        # The text is in an input that has moved on. If the fault is the output's own, this raises it again.
+        findings, has_lost_text = read_findings(output, with_text=False), True
+    file = store_file(job.store)
+    with open_store(file if file.exists() else None) as db:
+        history = _history(db, job, str(output.place))
+    page = render(
+        "job.html",
+        job=job,
+        output=output.place.name,
+        found=findings,
+        has_lost_text=has_lost_text,
+        quality={},
+        **history,
+    )
+    return save(page.encode(), place)
+
+
+def _beside(output: Place) -> Place:
+    """`out.report.html` for `out.csv.gz`, and for `out/`."""
+    return output.parent / f"{output.beside('report').name.rpartition('.report')[0]}.report.html"
+
+
+def _history(db: sqlite3.Connection, job: Job, output: str) -> dict[str, Any]:
+    """What the store knows. `run` is the last one that wrote this output; None if the store has no such run."""
+    finished = runs.finished_runs(db, job.name, limit=_RUNS_SEARCHED)
+    summaries = ((past, json.decode(past.summary, type=Summary)) for past in finished)
+    past, summary = next((pair for pair in summaries if pair[1].output == output), (None, None))
+    today = ledger.now().date()
+    first = today - timedelta(_DAYS - 1)
+    statement = Statement(db, spending.Scope(job.name, str(first), str(today)))
+    return {
+        "run": summary,
+        "started": past and past.started,
+        "before": next((each for each, _ in summaries), None),
+        "stop": past and spending.stop_since(db, job.name, past.id),
+        "days": _DAYS,
+        "total": statement.total(),
+        "timeline": timeline(statement.lines(["day"]), first, today, job.budget.day_usd),
+        "runs": statement.lines(["run"]),
+        "allowances": spending.allowances(db, job.name, job.budget.caps),
+    }
