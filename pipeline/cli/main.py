@@ -8,7 +8,7 @@ from types import FrameType
 
 import typer
 
-from pipeline.cli import jobs, reports, store
+from pipeline.cli import jobs, quality, reports, store
 from pipeline.errors import Interrupted, PipelineError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (jobs.init, jobs.plan, jobs.run, *reports.COMMANDS):
+for command in (jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS):
     app.command()(command)
 app.add_typer(store.app, name="store")
 

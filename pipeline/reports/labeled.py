@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -55,7 +56,7 @@ class Batch:
     gold: Mapping[str, pa.Array]
     """By question, as text; blank for null."""
     rows: pa.RecordBatch
-    """The columns that were read, among them those of the state and `columns` if they were asked for."""
+    """The columns of the state and `columns`, if they were asked for."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -110,7 +111,7 @@ class LabeledOutput:
     def carried(self) -> list[str]:
         """The input's columns that it holds."""
         first_label = min(map(self.schema.names.index, [*self.questions, "jev_status"]))
-        return list(self.schema.names[:first_label])
+        return [*self.schema.names[:first_label], *self._source.partition_columns]
 
     def carries(self, columns: Collection[str]) -> bool:
         return {loose(name) for name in columns} <= {loose(name) for name in self.carried}
@@ -127,11 +128,12 @@ class LabeledOutput:
         if not self.carries(wanted) or (states and exact and not self._has_exact_states()):
             batches = self._joined_with_input(wanted, columns)
         else:
-            batches = self.read([*columns, *(find_column(self.schema, name, "state") for name in wanted)])
+            names = [find_column(self.schema, name, "state") for name in wanted]
+            batches = ((rows, rows) for rows in self.read([*columns, *names]))
         start = 0
-        for rows in batches:
+        for own, rows in batches:
             labels = {name: texts(rows[find_column(rows.schema, each, f"gold.{name}")]) for name, each in golds.items()}
-            yield Batch(start, self.answers(rows), texts(rows["jev_status"]), texts(rows["jev_error"]), labels, rows)
+            yield Batch(start, self.answers(own), texts(own["jev_status"]), texts(own["jev_error"]), labels, rows)
             start += len(rows)
 
     def states(self, batch: Batch, rows: NDArray[np.integer] | None = None) -> list[bytes | None]:
@@ -147,27 +149,31 @@ class LabeledOutput:
         for name, question in self.questions.items():
             names |= {name + ending for ending in (*_ENDINGS[type(question)], *_OPTIONAL_ENDINGS)}
             names |= {*_probability_columns(name, question)}
-        source = copy(self._source)  # opening again would cost JSON Lines another pass
-        source.schema = pa.schema([field for field in self.schema if field.name in names])
-        return (chunk.rows for chunk in source.chunks(_BATCH_ROWS))
+        return (chunk.rows for chunk in _narrowed(self._source, names).chunks(_BATCH_ROWS))
 
-    def _input(self, columns: Collection[str]) -> Source:
-        output = self.job.output.model_copy(update={"keep": list(columns)})
+    @cached_property
+    def _input(self) -> Source:
+        output = self.job.output.model_copy(update={"keep": None})
         return open_source(self.job.model_copy(update={"output": output}))
 
     def _has_exact_states(self) -> bool:
         """A text format forgets types, and a field that is 5 in the input makes another state than "5"."""
         if not any(input_format(file.place, self._format).is_text for file in self._source.files):
             return True
-        for field in self._input(()).schema:
-            kind = self.schema.field(find_column(self.schema, field.name, "state")).type
-            if kind != field.type and not (is_text(kind) and is_text(field.type)):
+        for name in self.job.state_fields.values():
+            one, other = (
+                each.field(find_column(each, name, "state")).type for each in (self.schema, self._input.schema)
+            )
+            if one != other and not (is_text(one) and is_text(other)):
                 return False
         return True
 
-    def _joined_with_input(self, wanted: Collection[str], columns: Collection[str]) -> Iterator[pa.RecordBatch]:
+    def _joined_with_input(
+        self, wanted: Collection[str], columns: Collection[str]
+    ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        """The output's rows, and apart from them the input's: a gold column may have its question's name."""
         golds = {loose(name) for name in self.job.gold.values()}
-        source = self._input([*wanted, *self.carried])
+        source = self._input
         same = comparable([name for name in self.carried if loose(name) not in golds], self.schema, source.schema)
         trouble = (
             f"{self.place} lacks the state or gold as the input has them, and its rows cannot be matched with the "
@@ -180,12 +186,13 @@ class LabeledOutput:
             changed_ns, written_ns = (max(file.mtime_ns or 0 for file in each.files) for each in (source, self._source))
             if changed_ns > written_ns:
                 raise JobError(trouble.replace("{why}", "the input changed after it was written"))
+        source = _narrowed(source, {*same, *(find_column(source.schema, name, "state") for name in wanted)})
         if self._sample:
             source = Sample(source, sum(map(len, self.read(()))))
         inputs = (chunk.rows for chunk in source.chunks(_BATCH_ROWS))
-        for labels, rows in side_by_side(self.read([*same, *columns]), inputs, same=same, trouble=trouble):
-            merged = {name: each[name] for each in (labels, rows) for name in each.schema.names}
-            yield pa.record_batch(merged)
+        for own, rows in side_by_side(self.read([*same, *columns]), inputs, same=same, trouble=trouble):
+            extra = {name: own[name] for name in columns if self._has(name)}
+            yield own, pa.record_batch(extra | {name: rows[name] for name in rows.schema.names})
 
     def answers(self, rows: pa.RecordBatch) -> dict[str, Answers]:
         """By question, from rows that `read` gave."""
@@ -238,6 +245,13 @@ class LabeledOutput:
 
 _ENDINGS = {Boolean: ("_probability",), Choice: ("_confidence",), Score: ("_confidence", "_level")}
 _OPTIONAL_ENDINGS = ("", "_corrected", "_uncorrected", "_uncorrected_level")
+
+
+def _narrowed(source: Source, names: Collection[str]) -> Source:
+    """Opening it again would cost JSON Lines another pass."""
+    narrow = copy(source)
+    narrow.schema = pa.schema([field for field in source.schema if field.name in names])
+    return narrow
 
 
 def _probability_columns(name: str, question: Question) -> list[str]:

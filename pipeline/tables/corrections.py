@@ -88,7 +88,8 @@ def read_cells(place: Place) -> Iterator[list[Cell]]:
     for title, rows in _read_tabs(place).items():
         headings: dict[int, str] = {}
         for number, row in enumerate(rows, 1):
-            filled = {at: str(value) for at, value in enumerate(row, 1) if value is not None and str(value).strip()}
+            texts = ("" if value is None else str(value).replace("_x005F_", "_") for value in row)  # an escaped _
+            filled = {at: text for at, text in enumerate(texts, 1) if text.strip()}
             if headings:
                 yield [
                     Cell(headings.get(at, ""), text, f"{printable(title)}!{get_column_letter(at)}{number}")
