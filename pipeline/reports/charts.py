@@ -24,8 +24,11 @@ from pipeline.errors import printable
 
 INK, MUTED, RULE, MAIN, PALE, WARN = "#1c2433", "#5d6778", "#e3e7ee", "#3563d8", "#cddafb", "#c2500f"
 
+MATRIX_LABELS = 8
+
 _WIDTH = 400
 _BAR_HEIGHT = 26
+_LINE_CELLS = 54
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "jev",
@@ -71,16 +74,16 @@ def _axes(height: float, *, left: float = 52, right: float = 18, top: float = 10
     return Figure((_WIDTH / 72, height / 72)).add_axes(box)
 
 
-def _short(text: str, cells: int) -> str:
+def short(text: str, cells: int) -> str:
     """Cut by the width it takes: a Chinese character counts twice."""
     text = printable(text)
     return text if cell_len(text) <= cells else set_cell_size(text, cells - 1).rstrip() + "…"
 
 
-def _compact(number: float, _: object = None) -> str:
+def compact(number: float, _: object = None) -> str:
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
-            return f"{number / size:g}{letter}"
+            return f"{float(f'{number:.3g}') / size:g}{letter}"
     return f"{number:.10f}".rstrip("0").rstrip(".")
 
 
@@ -96,10 +99,10 @@ def bars(rows: Sequence[tuple[str, float, str]], longest: float | None = None) -
     longest = longest or max(value for _, value, _ in rows) or 1
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
     axes.set_axis_off()
-    bar_room = 0.72
-    axes.barh(range(len(rows)), [bar_room * value / longest for _, value, _ in rows], height=0.84, color=PALE)
+    label_cells = _LINE_CELLS - max(len(figure) for _, _, figure in rows)
+    axes.barh(range(len(rows)), [0.7 * value / longest for _, value, _ in rows], height=0.84, color=PALE)
     for place, (label, _, figure) in enumerate(rows):
-        axes.text(0.018, place, _short(label, int(bar_room * 56)), va="center_baseline")
+        axes.text(0.018, place, short(label, label_cells), va="center_baseline")
         axes.text(1, place, figure, ha="right", va="center_baseline", color=MUTED)
     return axes
 
@@ -111,17 +114,19 @@ def histogram(counts: NDArray[np.int64], cut: float | None) -> Axes:
     axes.bar((np.arange(len(counts)) + 0.5) * width, counts, width * 0.86, color=MAIN)
     axes.set_xlim(0, 1)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set(major_locator=MaxNLocator(3, integer=True), major_formatter=_compact)
+    axes.yaxis.set(major_locator=MaxNLocator(3, integer=True), major_formatter=compact)
     _limit(axes.axvline, cut)
     return axes
 
 
 @_chart
-def days(names: Sequence[str], values: Sequence[float], *, unit: str, cap: float | None = None) -> Axes:
+def days(names: Sequence[str], values: Sequence[float], *, in_dollars: bool, cap: float | None = None) -> Axes:
     """A column for each period, with a line at `cap`."""
     top = 1.08 * max(*values, cap or 0) or 1
-    ticks = [tick for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, top) if tick <= top]
-    labels = [unit + _compact(tick) for tick in ticks]
+    ticks = [tick for tick in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, top) if tick <= top]
+    labels = [
+        f"${tick:.2f}" if in_dollars and 0.01 <= ticks[1] < 1 else "$" * in_dollars + compact(tick) for tick in ticks
+    ]
     axes = _axes(190, left=14 + 7.5 * max(map(len, labels)), right=28)
     axes.bar(range(len(names)), values, 0.78, color=MAIN)
     axes.set(xlim=(-0.6, len(names) - 0.4), ylim=(0, top))
@@ -133,8 +138,9 @@ def days(names: Sequence[str], values: Sequence[float], *, unit: str, cap: float
 
 
 @_chart
-def curve(x: Sequence[float], y: Sequence[float], *, x_title: str, diagonal: bool = False) -> Axes:
-    """Shares against shares. With `diagonal`, the points are marked beside the line on which they are equal."""
+def curve(points: Sequence[Any], along: str, x_title: str, *, diagonal: bool = False) -> Axes:
+    """The points' `accuracy` against their field `along`. `diagonal` adds the line on which the two are equal."""
+    x, y = [getattr(point, along) for point in points], [point.accuracy for point in points]
     axes = _axes(230, bottom=48)
     if diagonal:
         axes.plot([0, 1], [0, 1], color=MUTED, linestyle=(0, (4, 3)), linewidth=1)
@@ -147,18 +153,20 @@ def curve(x: Sequence[float], y: Sequence[float], *, x_title: str, diagonal: boo
 
 
 @_chart
-def matrix(labels: Sequence[str], counts: NDArray[np.int64], totals: NDArray[np.int64]) -> Axes:
+def matrix(labels: Sequence[str], confusion: Sequence[Sequence[int]]) -> Axes:
     """Counts by gold label and answer, shaded by their share of the row's total. Letters stand for the columns."""
-    size = len(labels)
-    names = [f"{_short(label, 20)}  {chr(65 + place)}" for place, label in enumerate(labels)]
+    whole = np.array(confusion)
+    chosen = _most_confused(whole)
+    size, counts, totals = len(chosen), whole[np.ix_(chosen, chosen)], whole[chosen].sum(axis=1)
+    names = [f"{short(labels[label], 20)}  {chr(65 + place)}" for place, label in enumerate(chosen)]
     left = min(170, 14 + 7.5 * max(map(cell_len, names)))
-    axes = _axes(26 + size * (44 if size < 5 else 30), left=left, right=1, top=24, bottom=2)
+    axes = _axes(26 + size * (40 if size < 5 else 26), left=left, right=1, top=24, bottom=2)
     shares = counts / np.maximum(totals, 1)[:, None]
     shades = LinearSegmentedColormap.from_list("", ["#f4f6fa", MAIN])
     axes.pcolor(np.sqrt(shares), cmap=shades, vmin=0, vmax=1, edgecolors="white", linewidth=2)
     for (row, column), count in np.ndenumerate(counts):
         if count:
-            words = _compact(float(f"{count:.2g}")) if count > 999 and size > 4 else f"{count:,}"
+            words = compact(float(f"{count:.2g}")) if count > 999 and size > 3 else f"{count:,}"
             colour = "white" if shares[row, column] > 0.5 else INK
             axes.text(column + 0.5, row + 0.5, words, ha="center", va="center_baseline", color=colour, size=12)
     axes.set_xticks(np.arange(size) + 0.5, [name[-1] for name in names])
@@ -167,3 +175,13 @@ def matrix(labels: Sequence[str], counts: NDArray[np.int64], totals: NDArray[np.
     axes.xaxis.tick_top()
     axes.grid(visible=False)
     return axes
+
+
+def _most_confused(confusion: NDArray[np.int64]) -> list[int]:
+    """All the labels if they fit, else those of the commonest mistakes, and then the commonest labels."""
+    if len(confusion) <= MATRIX_LABELS:
+        return list(range(len(confusion)))
+    mistakes = confusion - np.diag(confusion.diagonal())
+    worst = np.argsort(-mistakes, axis=None, stable=True)[: np.count_nonzero(mistakes)]
+    ranked = [*np.column_stack(np.divmod(worst, len(confusion))).flat, *np.argsort(-confusion.sum(axis=1), stable=True)]
+    return list(dict.fromkeys(map(int, ranked)))[:MATRIX_LABELS]

@@ -10,11 +10,11 @@ from pipeline.store.spending import SUMS, Allowance, Spend
 CAPS = {"run_usd": "latest run", "day_usd": "today", "month_usd": "this month"}
 
 _ALWAYS = {
+    "cost_usd": "Cost",
     "requests": "Requests",
     "rows": "Rows",
     "input_tokens": "Tokens in",
     "output_tokens": "Tokens out",
-    "cost_usd": "Cost",
     "usd_per_1000_rows": "Per 1k rows",
     "saved_usd": "Saved",
 }

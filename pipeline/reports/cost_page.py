@@ -35,9 +35,11 @@ def cost_page(statement: Statement, by: Sequence[str]) -> str:
 
 
 def _largest(lines: list[Spend], group: str, measure: str) -> list[tuple[str, float, str]]:
-    """Bars for the largest groups, and one for all the rest."""
+    """Bars for the largest groups, and a figure for all the rest."""
     sums = sorted(((line[group], line[measure]) for line in lines), key=lambda each: -(each[1] or 0))
-    if len(rest := sums[_BARS_SHOWN - 1 :]) > 1:
-        known = [value for _, value in rest if value is not None]
-        sums[_BARS_SHOWN - 1 :] = [(f"{len(rest):,} others", sum(known) if known else None)]
-    return [(name, value or 0, dollars(value) if measure == "cost_usd" else f"{value:,}") for name, value in sums]
+    show = dollars if measure == "cost_usd" else "{:,}".format
+    bars = [(name, value or 0, show(value)) for name, value in sums[:_BARS_SHOWN]]
+    if rest := [value for _, value in sums[_BARS_SHOWN:]]:
+        known = [value for value in rest if value is not None]
+        bars.append((f"and {len(rest):,} more", 0, show(sum(known) if known else None)))
+    return bars

@@ -10,6 +10,7 @@ from pipeline.engine.summary import Summary
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
 from pipeline.reports.costs import Statement
+from pipeline.reports.evaluation import Evaluation, evaluate_job
 from pipeline.reports.findings import read_findings
 from pipeline.reports.labeled import LabeledOutput
 from pipeline.reports.page import render, timeline
@@ -33,19 +34,21 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True) -
     except JobError:
         # The text is in an input that has moved on. If the fault is the output's own, this raises it again.
         findings, has_lost_text = read_findings(output, with_text=False), True
+    quality, no_quality = _quality(job, with_text)
     file = store_file(job.store)
     with open_store(file if file.exists() else None) as db:
         history = _history(db, job, str(output.place))
-    page = render(
-        "job.html",
-        job=job,
-        output=output.place.name,
-        found=findings,
-        has_lost_text=has_lost_text,
-        quality={},
-        **history,
-    )
+    notices = {"has_lost_text": has_lost_text, "no_quality": no_quality}
+    page = render("job.html", job=job, output=output.place.name, found=findings, quality=quality, **notices, **history)
     return save(page.encode(), place)
+
+
+def _quality(job: Job, with_text: bool) -> tuple[dict[str, Evaluation], str | None]:
+    """The metrics, or why there are none. A mistyped gold label must not cost the reader the rest of the page."""
+    try:
+        return evaluate_job(job) if job.gold or job.corrections else {}, None
+    except JobError as error:
+        return {}, str(error) if with_text else "`jev-pipeline evaluate` says why."  # the error may quote a row
 
 
 def _beside(output: Place) -> Place:

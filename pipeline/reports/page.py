@@ -55,5 +55,5 @@ def timeline(by_day: Sequence[Spend], first: date, last: date, day_cap: float | 
     cap = day_cap if in_dollars and not is_monthly else None
     if cap is not None and cap > 20 * max(sums.values()):
         cap = None  # it would flatten the columns, and the budget's meter shows it anyway
-    chart = charts.days(list(sums), list(sums.values()), unit="$" if in_dollars else "", cap=cap)
+    chart = charts.days(list(sums), list(sums.values()), in_dollars=in_dollars, cap=cap)
     return Timeline(f"{'Cost' if in_dollars else 'Input tokens'} by {period}", chart, cap is not None)
