@@ -12,7 +12,8 @@ from pipeline.engine.asks import Call
 from pipeline.engine.billing import Billing
 from pipeline.engine.books import Books
 from pipeline.engine.health import Health
-from pipeline.engine.pacing import Mark, Pacer
+from pipeline.engine.hidden_limit import Mark
+from pipeline.engine.pacing import Pacer
 from pipeline.engine.summary import Summary, add_count
 from pipeline.engine.window import FIRST_SIZE, Window
 from pipeline.errors import PassingError, RateLimited, RowError
@@ -151,6 +152,7 @@ class Caller:
             fault, now, is_first_fault=call.faults == 0, failed_before=call.asks[0].failed_before
         )
         call.faults += not is_refusal
+        call.tries_used += is_refusal and len(call.asks) > 1  # a pack may be more than the service takes at once
 
     def stop(self, error: BaseException | None) -> None:
         """Send nothing more. The first reason stands."""

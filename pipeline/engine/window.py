@@ -36,7 +36,7 @@ class Window:
         self._peak = max(self._peak, in_flight)
         if not self._is_queueing and self.size < 2 * self._peak:
             # A refusal takes a latency to come back, so a slow service is approached in smaller steps.
-            step = 4 if self._is_paced else 1 if self.size < 32 else min(1.0, 0.06 / max(latency_s, 1e-3))
+            step = 4 if self._is_paced else 1 if self.size < 16 else min(1.0, 0.05 / max(latency_s, 1e-3))
             self.size = min(self.size + step, self.ceiling)
         self._latencies.append(latency_s)
         if len(self._latencies) >= max(self._peak, 4):
