@@ -5,6 +5,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -36,6 +37,13 @@ def shared(path):
 
 def texts(count, start=0):
     return [f"Order {number} has not arrived and nobody answers my messages" for number in range(start, start + count)]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
 
 
 def command(*arguments, **options):

@@ -23,7 +23,7 @@ from pipeline.engine.packs import Packs
 from pipeline.engine.pages import Corrections, Pages, scope_of
 from pipeline.engine.sizes import Sizes
 from pipeline.engine.summary import Progress, Summary
-from pipeline.errors import JobError, RunStopped
+from pipeline.errors import JobError, RunStopped, require_extra
 from pipeline.job.schema import Job
 from pipeline.providers.base import Provider
 from pipeline.providers.registry import build_provider
@@ -45,7 +45,7 @@ class Options:
     refresh: bool = False
     on_progress: Callable[[Progress], None] | None = None
     cluster: Any = None
-    """A `distributed.Client`, in place of the job's `cluster`."""
+    """A scheduler's address or a `distributed.Client`, in place of the job's `cluster`."""
 
 
 async def label_rows(job: Job, source: Source, sink: Sink, options: Options) -> Summary:
@@ -57,10 +57,11 @@ async def label_rows(job: Job, source: Source, sink: Sink, options: Options) -> 
         raise JobError("`refresh` asks everything again and `offline` asks nothing. Choose one.")
     provider = build_provider(job)
     corrections = read_corrections(job)
-    if options.cluster or job.cluster:
+    if (cluster := options.cluster or job.cluster) and not options.offline:
+        require_extra("cluster", "distributed")
         from pipeline.engine.cluster import Cluster
 
-        provider = Cluster(job, provider, options.cluster)
+        provider = Cluster(job, provider, cluster)
     file = store_file(job.store)
     async with AsyncExitStack() as stack:
         if not options.offline:

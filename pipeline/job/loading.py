@@ -61,8 +61,12 @@ def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
     if problems:
         raise JobError("\n".join(f"{file.name}: {problem}" if file else problem for problem in problems[:20]))
     folder = file.parent if file else Path.cwd()
+    model = job.provider.model
+    if job.provider.name == "local" and model and os.path.isdir(locate(model, folder)):
+        model = locate(model, folder)
     job = job.model_copy(
         update={
+            "provider": job.provider.model_copy(update={"model": model}),
             "input": job.input.model_copy(update={"path": locate(job.input.path, folder)}),
             "output": job.output.model_copy(update={"path": locate(job.output.path, folder)}),
             "store": job.store and locate(job.store, folder),
