@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from pyreqwest.client import ClientBuilder
 from pyreqwest.compatibility.httpx import HttpxTransport
-from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError
+from pyreqwest.exceptions import PyreqwestError
 
 from pipeline.errors import JobError, PassingError, printable
 
@@ -58,7 +58,8 @@ class Endpoint:
     def _passing(self, error: BaseException | None) -> PassingError:
         causes = getattr(error, "details", {}).get("causes") or [{"message": str(error)}]
         cause = printable(causes[-1]["message"])
-        if isinstance(error, ConnectError | ConnectTimeoutError):
+        # The transport's "connect" errors cover all that fails before the headers. Only this cause means unsent.
+        if {"message": "client error (Connect)"} in causes:
             return PassingError("unreachable", f"cannot connect to {self._url.host}: {cause}")
         if isinstance(error, TimeoutError):
             return PassingError(
