@@ -47,6 +47,10 @@ class Evidence:
                 )
         return None
 
+    def is_undecided(self) -> bool:
+        """Whether agreement looks too low, but that is not yet proven."""
+        return self.shortfall(z=0) is not None and self.shortfall() is None
+
 
 class Audit:
     """Turns `packs` off when the evidence calls for it."""
@@ -55,7 +59,7 @@ class Audit:
         layout, least = job.packing.layout, job.packing.min_agreement
         self.summary = PackingSummary(layout=layout, min_agreement=_MIN_AGREEMENT[layout] if least is None else least)
         self._job, self._provider, self._sizes, self._packs = job, provider, sizes, packs
-        self._evidence = Evidence(self.summary.min_agreement)
+        self.evidence = Evidence(self.summary.min_agreement)
         self._is_in_bulk = False
         self._estimated = self._billed = self._if_alone = 0.0
 
@@ -74,12 +78,8 @@ class Audit:
             return []
         return [sample[start : start + size] for start in range(0, len(sample), size)]
 
-    def needs_another_round(self) -> bool:
-        """Only while agreement looks too low and that is not yet proven."""
-        return self._evidence.shortfall(z=0) is not None and self._evidence.shortfall() is None
-
     def begin_bulk(self) -> None:
-        self._give_up(self._evidence.shortfall(z=0))
+        self._give_up(self.evidence.shortfall(z=0))
         self._is_in_bulk = True
 
     @staticmethod
@@ -105,9 +105,9 @@ class Audit:
             in_pack, alone = label_indexes(question, both[:, start : start + question.width]).tolist()
             start += question.width
             if not isnan(alone):
-                self._evidence.add(name, in_pack == alone)
+                self.evidence.add(name, in_pack == alone)
         if self._is_in_bulk:
-            self._give_up(self._evidence.shortfall())
+            self._give_up(self.evidence.shortfall())
 
     def _give_up(self, reason: str | None) -> None:
         if reason and self._packs.layout != "none":
@@ -116,7 +116,7 @@ class Audit:
     def conclude(self, cost_usd: float | None) -> PackingSummary:
         """`cost_usd` is what the whole run cost."""
         summary = self.summary
-        for name, (hits, count) in self._evidence.counts.items():
+        for name, (hits, count) in self.evidence.counts.items():
             summary.agreement[name] = Agreement(count, hits / count, *wilson_interval(hits, count))
         if self._billed:
             summary.saved_input_tokens = round(self._billed * (self._if_alone / self._estimated - 1))

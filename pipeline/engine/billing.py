@@ -58,6 +58,8 @@ class Billing:
 
     def settle_unknown(self, call: Call, reserved_usd: float) -> None:
         """The call may have been billed, so it counts against the budget at its reservation."""
+        if self.usd_per_token == 0:
+            return
         line = self._line(call, "unknown", self._model)
         line.requests += 1
         line.charged_usd += reserved_usd

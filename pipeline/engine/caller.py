@@ -22,7 +22,7 @@ from pipeline.providers.base import Provider, Reply
 
 TRIES = 8
 BACKOFF = wait_random_exponential(multiplier=0.25, min=0.05, max=8)
-_LONG_PAUSE_S = 3.0  # after one, what was learned of the service is stale
+_LONG_PAUSE_S = 2.0  # after one, what was learned of the service is stale
 
 
 class Ticket(NamedTuple):
@@ -144,7 +144,7 @@ class Caller:
             call.maybe_billed = True
             self._billing.settle_unknown(call, ticket.reserved_usd)
         is_refusal = isinstance(fault, RateLimited)
-        if is_refusal:
+        if is_refusal and not self._health.is_paused:  # a storm says nothing about the usual limit
             self.pacer.limit.refused(ticket.mark, now)
         elif fault.code == "timeout":
             self.window.shrink(0.9)

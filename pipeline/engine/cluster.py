@@ -64,7 +64,9 @@ class Cluster(Provider):
         except ValueError as error:
             raise JobError(f"`cluster` is not an address like tcp://scheduler:8786: {printable(str(error))}") from None
         except OSError:
-            raise RunStopped(f"Cannot reach a Dask scheduler at {self._address}. Start it, or mend `cluster`.") from None
+            raise RunStopped(
+                f"Cannot reach a Dask scheduler at {self._address}. Start it, or mend `cluster`."
+            ) from None
         self._watcher = asyncio.create_task(self._watch())
         try:
             while not self._workers or not all(worker.is_ready for worker in self._workers.values()):

@@ -59,7 +59,7 @@ class Flow:
             await self._flush()
             for ask in sample:
                 await ask.finished()
-            if not audit.needs_another_round():
+            if not audit.evidence.is_undecided():
                 break
         audit.begin_bulk()
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, StringConstraints, field_validator
 
 from pipeline.questions import Question, Settings, Share, TypedQuestion
 
@@ -57,6 +57,13 @@ class Budget(Settings):
     run_usd: Dollars | None = None
     day_usd: Dollars | None = None
     month_usd: Dollars | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_blank(cls, cap: object) -> object:
+        if cap is None:  # as a template leaves it when its variable is unset
+            raise ValueError("is empty. Give it a figure, or remove it to run without that cap")
+        return cap
 
     @property
     def caps(self) -> dict[str, float]:

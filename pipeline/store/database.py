@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock
@@ -35,7 +35,12 @@ def open_store(file: Path | None) -> Iterator[sqlite3.Connection]:
     Database errors inside the block become RunStopped.
     """
     try:
-        with closing(_connect(file)) as db:
+        with ExitStack() as stack:
+            with _turn_to_open(file):
+                db = sqlite3.connect(
+                    file or ":memory:", timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                )
+                _prepare(stack.enter_context(closing(db)), file)
             yield db
     except sqlite3.Error as error:
         raise store_trouble(file, error) from None
@@ -56,23 +61,20 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _connect(file: Path | None) -> sqlite3.Connection:
+def _turn_to_open(file: Path | None) -> AbstractContextManager[object]:
+    """SQLite does not wait for another process while it switches a new file to WAL."""
     if file is None:
-        return _prepare(":memory:")
+        return nullcontext()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        # SQLite does not wait for another process while it switches a new file to WAL.
-        with FileLock(file.with_suffix(".lock")):
-            return _prepare(file)
+        return FileLock(file.with_suffix(".lock")).acquire()
     except OSError as error:
         raise store_trouble(file, error) from None
 
 
-def _prepare(file: Path | str) -> sqlite3.Connection:
-    db = sqlite3.connect(file, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+def _prepare(db: sqlite3.Connection, file: Path | None) -> None:
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
-        db.close()
         raise JobError(
             f"The store {file} has format {version}, and this release reads up to {len(MIGRATIONS)}. "
             "Upgrade jev-pipeline; the store is unchanged."
@@ -81,4 +83,3 @@ def _prepare(file: Path | str) -> sqlite3.Connection:
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(f"BEGIN IMMEDIATE; {migration}; PRAGMA user_version = {number}; COMMIT")
-    return db

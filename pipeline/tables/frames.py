@@ -71,7 +71,9 @@ class Frame(Source, Sink):
             carried = pa.table(self._table).select(self._kept)
             schema = pa.schema([*carried.schema, *labels.schema], carried.schema.metadata)
             table = pa.Table.from_arrays([*carried.columns, *labels.columns], schema=schema)
-            return table if isinstance(self._table, pa.Table) else pa.concat_batches(table.to_batches())
+            if isinstance(self._table, pa.Table):
+                return table
+            return pa.record_batch([column.combine_chunks() for column in table.columns], schema)
         added = labels.to_pandas(types_mapper=_NULLABLE.get)
         for name, question in self._questions.items():
             if question.type == "choice":  # an empty table has no batch to carry the options

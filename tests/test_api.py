@@ -1,0 +1,81 @@
+import asyncio
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import pipeline
+from tests.harness import QUESTIONS, texts
+
+
+@pytest.fixture
+def keys(sim):
+    return {"state": "text", "questions": QUESTIONS, "provider": {"name": "typesafe", "url": sim.url("typesafe")}}
+
+
+def test_public_names():
+    names = "Boolean BudgetReached Choice JobError PipelineError Plan RunStopped Score Summary"
+    assert dir(pipeline) == [*names.split(), "alabel", "costs", "evaluate", "label", "plan", "run"]
+    assert all(getattr(pipeline, name) for name in dir(pipeline))
+
+
+@pytest.mark.parametrize("index", [[7, 7, 3, 7], pd.MultiIndex.from_tuples([("a", 1)] * 4, names=["x", "y"])])
+def test_label_keeps_the_index_and_dtypes_and_leaves_its_argument_alone(project, keys, index):
+    columns = {
+        "text": [*texts(2), None, float("nan")],
+        0: [{"any"}, 1, "thing", None],
+        "when": pd.date_range("2027-01-01", periods=4, tz="Asia/Tokyo"),
+        "small": pd.array([1, None, 3, 4], dtype="Int8"),
+    }
+    frame = pd.DataFrame(columns).set_axis(index)
+    before = frame.copy()
+    labeled = pipeline.label(frame, **keys)
+    pd.testing.assert_frame_equal(frame, before)
+    pd.testing.assert_frame_equal(labeled.iloc[:, :4], before)
+    assert labeled["jev_status"].tolist() == ["ok", "ok", "empty", "empty"]
+    assert project.assert_right(labeled.to_dict("records")) == 2
+    assert [str(labeled[name].dtype) for name in ("urgent", "team", "mood", "mood_level")] == [
+        "boolean", "category", "Float64", "Int64"
+    ]  # fmt: skip
+    assert labeled["team"].cat.categories.tolist() == ["billing", "technical", "sales"]
+
+
+@pytest.mark.parametrize("build", [pa.table, pa.record_batch, pd.DataFrame])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_label_returns_the_kind_of_table_it_was_given(keys, build, rows):
+    table = build({"id": list(range(rows)), "text": texts(rows)})
+    labeled = pipeline.label(table, **keys, output={"keep": ["id"], "probabilities": False})
+    assert (type(labeled), labeled.shape) == (type(table), (rows, 16))
+
+
+def test_label_shares_the_store_with_job_files_and_works_inside_a_running_loop(project, keys):
+    project.rows(texts(5)).run()
+    frame = pd.DataFrame({"text": texts(7)})
+
+    async def notebook():
+        return pipeline.label(frame, **keys), await pipeline.alabel(frame, **keys)
+
+    waited, awaited = asyncio.run(notebook())
+    assert waited["team"].equals(awaited["team"]) and project.sim.calls == 7
+
+
+def test_question_classes_ask_the_same_as_the_job_file(project, keys):
+    project.rows(texts(2)).run()
+    kinds = {"boolean": pipeline.Boolean, "choice": pipeline.Choice, "score": pipeline.Score}
+    keys["questions"] = {name: kinds[each["type"]](**each) for name, each in QUESTIONS.items()}
+    assert pipeline.label(pa.table({"text": texts(2)}), **keys)["jev_cost_usd"].to_pylist() == [0, 0]
+    with pytest.raises(ValueError, match="2 to 10 levels"):
+        pipeline.Score(instructions="How bad?", criteria=["only"])
+
+
+def test_each_exit_code_has_its_exception(sim, keys):
+    frame = pd.DataFrame({"text": texts(100), "mixed": [1, "a"] * 50})
+    for wrong in ({"state": "txt"}, {"state": "mixed"}, {"bugdet": {}}, {"output": "a.csv"}):
+        with pytest.raises(pipeline.JobError):
+            pipeline.label(frame, **keys | wrong)
+    with pytest.raises(pipeline.BudgetReached) as caught:
+        pipeline.label(frame, **keys, budget={"run_usd": 0.0005})
+    assert caught.value.summary.cost_usd == pytest.approx(sim.bill.cost_usd)
+    sim.configure(key="another")
+    with pytest.raises(pipeline.RunStopped, match="key was refused"):
+        pipeline.label(frame, **keys)
