@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType
 
 import typer
@@ -19,7 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS):
+_COMMANDS: list[Callable[..., None]] = [jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS]
+for command in _COMMANDS:
     app.command()(command)
 app.add_typer(store.app, name="store")
 

@@ -42,7 +42,7 @@ def _lines(each: Evaluation) -> Lines:
         yield "Accuracy", f"{each.accuracy:.1%} ({interval}); the commonest label alone gets {each.baseline:.1%}"
         figures = {words: getattr(each, field) for field, words in _FIGURES.items()}
         yield "Scores", ", ".join(f"{words} {value:.3f}" for words, value in figures.items() if value is not None)
-    if each.brier is not None:
+    if each.brier is not None and each.calibration_error is not None:
         yield "Calibration", f"Brier score {each.brier:.3f}, expected error {each.calibration_error:.3f}"
     if pairs := each.worst_pairs[:_SHOWN]:
         yield "Confused", ", ".join(f"{_short(p.gold)} taken for {_short(p.answer)} {p.rows:,}" for p in pairs)

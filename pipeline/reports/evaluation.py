@@ -92,6 +92,7 @@ def _figures(tally: Tally, target_accuracy: float | None) -> dict[str, Any]:
     curve = Curve(judged.probability, judged.gold == judged.answer, tally.answers_by_step)
     return measure(tally.question, judged) | {
         "gold": tally.source,
+        "brier": tally.brier,
         "blank": tally.blank,
         "unanswered": tally.unanswered,
         "kept": curve.points(),

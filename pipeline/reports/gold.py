@@ -1,5 +1,6 @@
 """The rows whose true label is known, from the job's gold columns or a review sheet's random sample."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -26,11 +27,10 @@ class Judged(NamedTuple):
     row: NDArray[np.int64]
     rating: Numbers
     """The gold label's index, with a fraction for a mean rating."""
-    gold: NDArray[np.int64]
-    answer: NDArray[np.int64]
+    gold: NDArray[np.uint8]
+    answer: NDArray[np.uint8]
     value: Numbers
     probability: Numbers
-    squared_error: Numbers
 
 
 class Tally:
@@ -41,8 +41,9 @@ class Tally:
         self.blank = self.unanswered = 0
         self.answers_by_step = np.zeros(len(CUTS), np.int64)
         """Of all answered rows, with gold or without."""
-        none, no_indexes = np.empty(0), np.empty(0, np.int64)
-        self._parts = [Judged(no_indexes, none, no_indexes, no_indexes, none, none, none)]
+        self._squared_error, self._rows_with_probabilities = 0.0, 0
+        # Arrays that grow in place: joining a list of pieces would need twice the memory.
+        self._columns = [array(kind) for kind in "qdBBdd"]
 
     def add(self, start: int, answers: Answers, ratings: Numbers, counted: NDArray[np.bool_] | bool = True) -> None:
         """`counted` marks the rows that should have gold."""
@@ -51,17 +52,24 @@ class Tally:
         self.unanswered += int((counted & ~is_answered).sum())
         self.answers_by_step += np.bincount(steps(answers.probability[is_answered]), minlength=len(CUTS))
         rows = np.flatnonzero(is_answered & ~is_blank)
-        gold = np.floor(ratings[rows] + 0.5).astype(np.int64)
+        gold = np.floor(ratings[rows] + 0.5).astype(np.uint8)
         misses = answers.probabilities[rows]
         misses[np.arange(len(rows)), gold] -= 1
-        # By custom, a yes/no question counts the miss on one side only.
-        squared = (misses**2).sum(axis=1) / (2 if isinstance(self.question, Boolean) else 1)
+        squared = (misses**2).sum(axis=1)
+        self._squared_error += float(np.nansum(squared))
+        self._rows_with_probabilities += int(np.isfinite(squared).sum())
         own = answers.index[rows], answers.value[rows], answers.probability[rows]
-        self._parts.append(Judged(start + rows, ratings[rows], gold, *own, squared))
+        for column, values in zip(self._columns, (start + rows, ratings[rows], gold, *own), strict=True):
+            column.frombytes(np.asarray(values, column.typecode).tobytes())
+
+    @property
+    def brier(self) -> float | None:
+        """By custom, a yes/no question counts its miss on one side only."""
+        count = self._rows_with_probabilities * (2 if isinstance(self.question, Boolean) else 1)
+        return self._squared_error / count if count else None
 
     def judged(self) -> Judged:
-        self._parts = [Judged(*map(np.concatenate, zip(*self._parts, strict=True)))]
-        return self._parts[0]
+        return Judged(*map(np.asarray, self._columns))
 
 
 class _GoldColumn:

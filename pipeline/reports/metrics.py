@@ -99,7 +99,7 @@ def _classification(question: Question, judged: Judged) -> dict[str, Any]:
 
     labels, rows = question.labels, len(judged.row)
     size = len(labels)
-    matrix = np.bincount(judged.gold * size + judged.answer, minlength=size * size).reshape(size, size)
+    matrix = np.bincount(judged.gold.astype(np.intp) * size + judged.answer, minlength=size * size).reshape(size, size)
     # scikit-learn gets each cell of the matrix once, with its count as the weight, instead of each row.
     gold, answer = matrix.nonzero()
     counts = matrix[gold, answer]
@@ -134,9 +134,7 @@ def _calibration(judged: Judged) -> dict[str, Any]:
     probability, is_right = judged.probability[known], (judged.gold == judged.answer)[known]
     tenths = np.searchsorted(_BIN_TOPS, probability)
     rows, expected, hits = (np.bincount(tenths, weights) for weights in (None, probability, is_right))
-    squared = judged.squared_error[~np.isnan(judged.squared_error)]
     return {
-        "brier": float(squared.mean()) if len(squared) else None,
         "calibration_error": float(np.abs(expected - hits).sum() / rows.sum()),
         "reliability": [
             Bin(int(rows[at]), float(expected[at] / rows[at]), float(hits[at] / rows[at])) for at in rows.nonzero()[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.questions import Question, Score
 
-_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})")
+_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[+-]?\d{1,2})?")
 _TRUTHS = dict.fromkeys(["true", "yes", "t", "y", 1], True) | dict.fromkeys(["false", "no", "f", "n", 0], False)
 
 

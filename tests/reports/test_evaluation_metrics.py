@@ -1,0 +1,222 @@
+"""Figures for outputs that are written out here, so that each can be worked out on paper."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pipeline
+from pipeline import JobError
+
+YES_NO = {"type": "boolean", "instructions": "?"}
+ABC = {"type": "choice", "instructions": "?", "criteria": ["a", "b", "c"]}
+LEVELS = {"type": "score", "instructions": "?", "criteria": ["Low", "Mid", "High"]}
+
+
+def boolean_columns(probabilities, name="q"):
+    return {name: [None if p is None else p >= 0.5 for p in probabilities], f"{name}_probability": probabilities}
+
+
+def spread_columns(question, spreads):
+    best = [spread.index(max(spread)) for spread in spreads]
+    if question["type"] == "choice":
+        keys, columns = question["criteria"], {"q": [question["criteria"][index] for index in best]}
+    else:
+        keys = range(len(question["criteria"]))
+        columns = {"q": [float(np.dot(spread, keys)) for spread in spreads], "q_level": best}
+    columns["q_confidence"] = [0.5] * len(best)
+    return columns | {f"q_p_{key}": [spread[place] for spread in spreads] for place, key in enumerate(keys)}
+
+
+def write_output(path, columns):
+    rows = len(next(iter(columns.values())))
+    ends = {"jev_status": ["ok"] * rows, "jev_error": pa.nulls(rows, pa.string())}
+    pq.write_table(pa.table({"text": np.arange(rows).astype(str), **columns, **ends}), path)
+
+
+@pytest.fixture
+def evaluate_all(tmp_path):
+    def evaluate_all(questions, gold, columns, **options):
+        job = {"input": "in.csv", "state": "text", "provider": "local", "output": "out.parquet"}
+        (tmp_path / "job.json").write_text(json.dumps(job | {"questions": questions, "gold": gold}))
+        write_output(tmp_path / "out.parquet", columns)
+        return pipeline.evaluate(tmp_path / "job.json", **options)
+
+    return evaluate_all
+
+
+@pytest.fixture
+def evaluate(evaluate_all):
+    return lambda question, gold, columns, **options: evaluate_all(
+        {"q": question}, {"q": "gold"}, {"gold": gold, **columns}, **options
+    )["q"]
+
+
+def assert_figures(result, **expected):
+    assert {name: result[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def test_boolean_figures(evaluate):
+    gold = ["yes", "yes", "no", "yes", "no", "no", "no", "no", "", "yes"]
+    result = evaluate(YES_NO, gold, boolean_columns([0.95, 0.75, 0.65, 0.35, 0.35, 0.25, 0.05, 0.05, 0.9, None]))
+    assert result["confusion"] == [[4, 1], [1, 2]]
+    assert result["classes"]["true"] == pytest.approx({"rows": 3, "precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3})
+    assert_figures(result, rows=8, blank=1, unanswered=1, accuracy=6 / 8, accuracy_low=0.4093, accuracy_high=0.9285)
+    assert_figures(result, baseline=5 / 8, macro_f1=(4 / 5 + 2 / 3) / 2, auc=(5 + 5 + 3.5) / 15)
+    assert_figures(result, brier=(3 * 0.05**2 + 2 * 0.25**2 + 2 * 0.65**2 + 0.35**2) / 8)
+    assert_figures(result, calibration_error=(3 * (0.65 - 1 / 3) + 2 * 0.25 + 3 * 0.05) / 8)
+    curve = [list(each.values()) for each in result["reliability"]]
+    assert np.allclose(curve, [[3, 0.65, 1 / 3], [2, 0.75, 1], [3, 0.95, 1]])
+    kept = [list(each.values()) for each in result["kept"]]
+    assert np.allclose(kept, [[0.95, 3 / 9, 3, 1], [0.75, 6 / 9, 5, 1], [0.65, 1, 8, 6 / 8]])
+
+
+def test_choice_figures(evaluate):
+    a, b = (0.7, 0.2, 0.1), (0.1, 0.9, 0.0)
+    result = evaluate(ABC, ["a", "a", "a", "b", "c", "c"], spread_columns(ABC, [a, a, b, b, a, a]))
+    assert result["confusion"] == [[2, 1, 0], [0, 1, 0], [2, 0, 0]]
+    assert result["worst_pairs"] == [{"gold": "c", "answer": "a", "rows": 2}, {"gold": "a", "answer": "b", "rows": 1}]
+    assert result["classes"]["a"] == pytest.approx({"rows": 3, "precision": 1 / 2, "recall": 2 / 3, "f1": 4 / 7})
+    assert result["classes"]["c"] == {"rows": 2, "precision": None, "recall": 0, "f1": 0}
+    assert_figures(result, accuracy=1 / 2, baseline=1 / 2, macro_f1=(4 / 7 + 2 / 3 + 0) / 3, auc=None)
+    assert_figures(result, brier=(2 * 0.14 + 1.62 + 0.02 + 2 * 1.34) / 6, calibration_error=(4 * 0.2 + 2 * 0.4) / 6)
+
+
+def test_score_figures_from_indexes_texts_and_mean_ratings(evaluate):
+    spreads = [(0.8, 0.2, 0), (0.2, 0.7, 0.1), (0.6, 0.3, 0.1), (0, 0.4, 0.6), (0, 0.1, 0.9)]
+    result = evaluate(LEVELS, ["0", "mid", "1.25", "1.75", "HIGH"], spread_columns(LEVELS, spreads))
+    assert_figures(result, accuracy=4 / 5, mean_absolute_error=(0.2 + 0.1 + 0.75 + 0.15 + 0.1) / 5)
+    assert_figures(result, spearman=1 - 6 * 2 / (5 * 24))
+    # Gold has (1, 2, 2) of each level and the answers (2, 1, 2): by chance, the squared gaps would sum to 35 / 5.
+    assert_figures(result, weighted_kappa=1 - 1 / 7)
+
+
+def test_figures_that_one_class_cannot_define_are_null(evaluate):
+    assert_figures(evaluate(YES_NO, ["no", "no"], boolean_columns([0.1, 0.2])), accuracy=1, macro_f1=1, auc=None)
+    result = evaluate(LEVELS, [1, 1], spread_columns(LEVELS, [(0, 1, 0)] * 2))
+    assert_figures(result, accuracy=1, spearman=None, weighted_kappa=None)
+    assert_figures(evaluate(YES_NO, ["", " "], boolean_columns([0.1, 0.2])), accuracy=None, rows=0, blank=2)
+
+
+@pytest.mark.parametrize(
+    "gold",
+    [
+        [" Yes", "NO\xa0", " "],
+        ["TRUE", "false", None],
+        ["1.0", "0E+00", ""],
+        ["1,0", "n", "\t"],
+        [True, False, None],
+        [1, 0, None],
+        [1.0, 0.0, float("nan")],
+        pa.array(["y", "f", None]).dictionary_encode(),
+    ],
+    ids=str,
+)
+def test_gold_is_read_as_people_type_it(evaluate, gold):
+    assert_figures(evaluate(YES_NO, gold, boolean_columns([0.9, 0.1, 0.9])), accuracy=1, rows=2, blank=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "gold"),
+    [
+        ("choice", ["Card lost", "Café"], ["card  LOST ", "cafe\u0301"]),
+        ("choice", ["us", "US"], ["us", "US"]),
+        ("choice", ["20", "007"], [20.0, 7.0]),
+        ("choice", ["yes", "no"], [True, False]),
+        ("choice", ["nan", "NA"], ["nan", "NA"]),
+        ("score", ["1", "2", "3"], ["1.2", "2.0", "3"]),
+        ("score", ["0", "50", "100"], ["10", "60", "80"]),
+    ],
+)
+def test_labels_that_look_like_something_else_keep_their_meaning(evaluate, kind, labels, gold):
+    question = {"type": kind, "instructions": "?", "criteria": labels}
+    result = evaluate(question, gold, spread_columns(question, np.eye(len(labels)).tolist()))
+    assert_figures(result, accuracy=1, rows=len(labels))
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "message"),
+    [
+        (ABC, ["a", "d\x1b", "1", "1"], r"first in row 2: '1' \(2\), 'd' \(1\)\..*'a', 'b', 'c'"),
+        (LEVELS, ["1", "2", "3", "-1"], r"'3' \(1\), '-1' \(1\).*from 0 to 2"),
+        (ABC | {"criteria": ["us", "US", "uk"]}, ["Us"] * 4, "'Us'"),
+        (ABC | {"criteria": ["yes", "no", "maybe"]}, [1] * 4, "'1'"),
+    ],
+)
+def test_unknown_and_ambiguous_gold_is_listed(evaluate, question, gold, message):
+    with pytest.raises(JobError, match=message):
+        evaluate(question, gold, spread_columns(question, [(1, 0, 0)] * 4))
+
+
+def test_two_outputs_are_compared_row_by_row(evaluate, tmp_path):
+    write_output(tmp_path / "old.parquet", boolean_columns([0.1] * 5 + [0.9, 0.9, 0.1, None, 0.1]))
+    columns = boolean_columns([0.9] * 5 + [0.1, 0.9, 0.1, 0.9, 0.9])
+    against = evaluate(YES_NO, ["1"] * 9 + [""], columns, against=tmp_path / "old.parquet", list_moved=6)["against"]
+    assert_figures(against, rows=9, agreement=2 / 9, moved_rows=7)
+    assert against["moves"][0] == {"other": "false", "this": "true", "rows": 6}
+    assert against["moved"][4:] == [
+        {"row": 5, "other": "false", "this": "true"},
+        {"row": 6, "other": "true", "this": "false"},
+    ]
+    paired = against["paired"]
+    assert_figures(paired, rows=8, only_this_right=5, only_other_right=1, other_accuracy=2 / 8, difference=4 / 8)
+    assert_figures(paired, p_value=2 * (1 + 6) / 64, low=0.4 - 0.45546, high=0.4 + 0.45546)
+
+
+def test_outputs_of_other_rows_are_not_compared(evaluate, tmp_path):
+    write_output(old := tmp_path / "old.parquet", boolean_columns([0.1, 0.9]))
+    with pytest.raises(JobError, match="only one of them ends after 2 rows"):
+        evaluate(YES_NO, ["1"] * 3, boolean_columns([0.9] * 3), against=old)
+    pq.write_table(pq.read_table(old).take([1, 0]), old)
+    with pytest.raises(JobError, match="'text' differs in row 1"):
+        evaluate(YES_NO, ["1"] * 2, boolean_columns([0.9] * 2), against=old)
+
+
+MODELS = {
+    "calibrated": lambda p: p,
+    "overconfident": lambda p: p**2,
+    "just short at every cut": lambda p: np.full_like(p, 0.895),
+    "worst where surest": lambda p: np.where(p > 0.97, 0.8, p),
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_recommended_cut_meets_its_target_on_fresh_rows(evaluate_all, model):
+    rng, trials = np.random.default_rng(1), 120
+
+    def draw(rows):
+        probabilities = np.round(1 - rng.random(rows) ** 2 / 2, 2)
+        return probabilities, rng.random(rows) < MODELS[model](probabilities)
+
+    drawn = {f"q{trial}": draw(600) for trial in range(trials)}
+    columns = {f"gold_{name}": is_right for name, (_, is_right) in drawn.items()}
+    for name, (probabilities, _) in drawn.items():
+        columns |= boolean_columns(probabilities.tolist(), name)
+    gold = {name: f"gold_{name}" for name in drawn}
+    results = evaluate_all(dict.fromkeys(drawn, YES_NO), gold, columns, target_accuracy=0.9)
+    cuts = [each["cut"] for each in results.values() if each["cut"]["outcome"] == "found"]
+    fresh, is_right = draw(200_000)
+    misses = sum(is_right[fresh >= cut["review_below"]].mean() < 0.9 for cut in cuts)
+    assert misses <= trials * (1 - results["q0"]["cut"]["confidence"])
+    if model == "calibrated":  # the best cut keeps 77%
+        assert len(cuts) == trials
+        assert np.mean([cut["share_kept"] for cut in cuts]) > 0.55
+        assert all(abs(np.mean(fresh >= cut["review_below"]) - cut["share_kept"]) < 0.08 for cut in cuts)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "outcome"),
+    [(58, 0, "too_little_gold"), (59, 0, "found"), (97, 3, "too_little_gold"), (400, 100, "unreachable")],
+)
+def test_it_says_why_there_is_no_cut(evaluate, right, wrong, outcome):
+    gold = [True] * right + [False] * wrong
+    cut = evaluate(YES_NO, gold, boolean_columns([0.9] * len(gold)), target_accuracy=0.95)["cut"]
+    assert (cut["outcome"], cut["review_below"]) == (outcome, 0.9 if outcome == "found" else None)
+
+
+@pytest.mark.parametrize("target", [0, 1, 95, float("nan")])
+def test_a_target_is_a_share(evaluate, target):
+    with pytest.raises(JobError, match=r"such as 0\.95"):
+        evaluate(YES_NO, [True], boolean_columns([0.9]), target_accuracy=target)
