@@ -18,13 +18,14 @@ from pipeline.providers.base import Provider
 from pipeline.providers.tokens import state_tokens
 from pipeline.questions import REFUSED
 from pipeline.store.answers import FAILED, Finder, Form, Found, Record, digest_state
-from pipeline.tables.columns import answer_columns, label_schema, nullable
+from pipeline.tables import arrays
+from pipeline.tables.columns import answer_columns, label_schema
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
 _PAGE_ROWS = 4096
 _PAGE_NUMBERS = 1 << 19
-_STATUSES = pa.array(["ok", "empty", "failed", "pending"])
+_STATUSES = arrays.strings(["ok", "empty", "failed", "pending"])
 
 Corrections = Mapping[str, Mapping[bytes, int]]
 """By question, then by the hash of a state: the index of the label that a person gave."""
@@ -168,14 +169,14 @@ class Page:
             columns.update(answer_columns(pages.job, name, block, self._corrected(corrections.get(name, {}))))
         statuses, errors = self._statuses()
         columns |= {
-            "jev_status": _STATUSES.take(statuses[slots]),
-            "jev_error": errors.take(slots % len(errors)),
+            "jev_status": _STATUSES.take(arrays.numbers(statuses[slots])),
+            "jev_error": errors.take(arrays.numbers(slots % len(errors))),
             "jev_model": self._named([form.model for form in self._forms], self._form_of),
             "jev_request_id": self._named(self._request_ids, self._request_of),
-            "jev_input_tokens": nullable(usage[:, 0], np.int64),
-            "jev_output_tokens": nullable(usage[:, 1], np.int64),
-            "jev_cost_usd": nullable(usage[:, 2]),
-            "jev_saved_usd": nullable(saved_usd.sum(axis=1)),
+            "jev_input_tokens": arrays.nullable(usage[:, 0], np.int64),
+            "jev_output_tokens": arrays.nullable(usage[:, 1], np.int64),
+            "jev_cost_usd": arrays.nullable(usage[:, 2]),
+            "jev_saved_usd": arrays.nullable(saved_usd.sum(axis=1)),
         }
         if pages.job.packing.layout != "none":
             columns["jev_packing"] = self._named([form.layout for form in self._forms], self._form_of)
@@ -212,7 +213,7 @@ class Page:
             if is_missing[slot]:
                 errors[slot], statuses[slot] = error, 2
         statuses[-1] = 1
-        return statuses, pa.array(errors, pa.string())
+        return statuses, arrays.strings(errors)
 
     def _named(self, names: Sequence[str | None], indexes: NDArray[np.int32]) -> pa.Array:
         """For each row, the names that its answers point to, joined by commas."""
@@ -220,12 +221,11 @@ class Page:
         chosen = indexes.max(axis=1).astype(np.int64)
         mixed = np.flatnonzero(((indexes != chosen[:, None]) & (indexes >= 0)).any(axis=1))
         joined = [
-            ",".join(dict.fromkeys(filter(None, map(texts.__getitem__, each)))) or None
-            for each in indexes[mixed].tolist()
+            ",".join(dict.fromkeys(filter(None, map(texts.__getitem__, each)))) for each in indexes[mixed].tolist()
         ]
         chosen[chosen < 0] = len(names)
         chosen[mixed] = len(texts) + np.arange(len(mixed))
-        return pa.array(texts + joined, pa.string()).take(chosen[self.slots])
+        return arrays.strings(texts + joined).take(arrays.numbers(chosen[self.slots]))
 
     def _corrected(self, labels: Mapping[bytes, int]) -> NDArray[np.float64]:
         if not labels:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pipeline.tables import arrays
 from pipeline.tables.sources import Chunk, Source
 
 _SEED = 0
@@ -27,5 +28,5 @@ class Sample(Source):
         draws = np.random.default_rng(_SEED)
         for chunk in self._source.chunks(max_rows):
             if (kept := draws.random(chunk.rows.num_rows) <= self._cut).any():
-                yield Chunk(chunk.rows.filter(kept), chunk.file)
+                yield Chunk(chunk.rows.filter(arrays.numbers(kept)), chunk.file)
         self.skipped_lines = self._source.skipped_lines

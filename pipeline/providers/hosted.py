@@ -1,15 +1,16 @@
 """A provider behind an HTTP endpoint. Each service's own file says only how it differs."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, cast
 
+import httpx
 from msgspec import DecodeError
 
 from pipeline.errors import PassingError
 from pipeline.job.schema import Limits, ProviderSettings
 from pipeline.providers.base import Provider, Reply, Request
 from pipeline.providers.faults import classify
-from pipeline.providers.http import Endpoint
+from pipeline.providers.http import NativeTransport
 from pipeline.providers.keys import endpoint_url, find_key
 from pipeline.providers.layouts import Bodies
 from pipeline.providers.replies import Replies, decode_envelope
@@ -39,16 +40,19 @@ class Hosted(Provider):
 
     async def open(self, *, threads: int | None = None) -> None:
         self._key = find_key(self.settings, self._url, default_url=self.default_url, default_env=self.key_env)
-        self._endpoint = Endpoint(self._url, key=self._key, timeout_s=self.limits.timeout_s)
+        self._transport = NativeTransport(self._url, key=self._key, timeout_s=self.limits.timeout_s)
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._transport.aclose()
 
     def body(self, request: Request) -> bytes:
         return self._bodies.build(request)
 
     async def ask(self, request: Request) -> Reply:
-        response, content = await self._endpoint.post(self.body(request))
+        # Straight to the transport, with streams and not `content`: a client's cookies and headers cost CPU.
+        sent = httpx.Request("POST", self._url, stream=httpx.ByteStream(self.body(request)))
+        response = await self._transport.handle_async_request(sent)
+        content = b"".join(cast(httpx.ByteStream, response.stream))
         if 200 <= response.status_code < 300:
             try:
                 envelope = decode_envelope(content)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
 from pipeline.questions import Boolean, Choice, Question
+from pipeline.tables import arrays
+from pipeline.tables.arrays import nullable
 
 Numbers = NDArray[np.float64]
 
@@ -78,7 +80,7 @@ def answer_columns(job: Job, name: str, numbers: Numbers, corrected: Numbers | N
         needs_review = np.where(np.isnan(index), np.nan, ~(sureness >= question.review_below))
         yield f"{name}_needs_review", nullable(np.where(is_corrected, 0, needs_review), np.bool_)
     if job.corrections:
-        yield f"{name}_corrected", pa.array(is_corrected)
+        yield f"{name}_corrected", arrays.numbers(is_corrected)
         yield from ((f"{name}_uncorrected{ending}", values) for ending, values in own.items())
 
 
@@ -87,7 +89,7 @@ def _answers(question: Question, index: Numbers, first: Numbers, level: Numbers)
     if isinstance(question, Boolean):
         return {"": nullable(index, np.bool_)}
     if isinstance(question, Choice):
-        return {"": pa.DictionaryArray.from_arrays(nullable(index, np.int16), pa.array(question.labels, pa.string()))}
+        return {"": pa.DictionaryArray.from_arrays(nullable(index, np.int16), arrays.strings(question.labels))}
     return {"": nullable(first), "_level": nullable(level, np.int64)}
 
 
@@ -95,11 +97,3 @@ def _chosen_probability(question: Question, numbers: Numbers, index: Numbers) ->
     if isinstance(question, Boolean):
         return np.where(index == 1, numbers[:, 0], np.round(1 - numbers[:, 0], 12))  # 1 - 0.9 falls short of 0.1
     return np.take_along_axis(numbers, 2 + np.nan_to_num(index).astype(int)[:, None], axis=1).ravel()
-
-
-def nullable(values: Numbers, dtype: type[np.generic] = np.float64) -> pa.Array:
-    """An Arrow array with nulls for NaN."""
-    missing = np.isnan(values)
-    if not missing.any():
-        return pa.array(values.astype(dtype))
-    return pa.array(np.where(missing, 0, values).astype(dtype), mask=missing)

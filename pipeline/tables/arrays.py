@@ -1,0 +1,34 @@
+"""Arrow arrays built from buffers, because `pyarrow.array` imports pandas, which doubles a run's start-up."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def numbers(values: NDArray[Any], *, missing: NDArray[np.bool_] | None = None) -> pa.Array:
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    valid = _bits(~missing) if missing is not None and missing.any() else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
+
+
+def nullable(values: NDArray[np.float64], dtype: type[np.generic] = np.float64) -> pa.Array:
+    """With nulls for NaN."""
+    missing = np.isnan(values)
+    return numbers(np.where(missing, 0, values).astype(dtype), missing=missing)
+
+
+def strings(texts: Sequence[str | None]) -> pa.Array:
+    """With nulls for None and for empty texts."""
+    encoded = [text.encode() if text else b"" for text in texts]
+    lengths = np.fromiter(map(len, encoded), np.int32, len(encoded))
+    offsets = np.r_[0, lengths].cumsum(dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(encoded), [_bits(lengths > 0), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
