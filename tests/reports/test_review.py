@@ -18,6 +18,7 @@ from pipeline import JobError
 from pipeline.job.loading import load_job
 from pipeline.reports.review import write_review
 from tests.harness import QUESTIONS, ROOT, command, texts
+from tests.tables.conftest import bucket, s3_endpoint  # noqa: F401 (fixtures)
 
 TEAM = "team: right label"
 
@@ -219,6 +220,32 @@ def test_a_rearranged_sheet_still_works(labeled):
         tab.row_dimensions[tab.max_row].hidden = True
     book.save(sheet.path)
     assert corrected(labeled) == given
+
+
+def test_the_loop_works_on_a_partitioned_folder_in_s3(project, bucket):  # noqa: F811
+    for day in "12":
+        bucket.put_object(Key=f"in/day={day}/rows.csv", Body=b"id,text\n1,Late\n2,Broken\n")
+    root = f"s3://{bucket.name}"
+    project.set(input=f"{root}/in/", state=["text", "day"], output=f"{root}/out/").run(sample=3)
+    written = write_review(load_job(project.job), rows=4, random=4, sample=True)
+    assert (written.output, written.rows) == (f"{root}/out.review.xlsx", 3)
+    bucket.download_file("out.review.xlsx", path := str(project.folder / "copy.xlsx"))
+    sheet = Sheet(path)
+    sheet.fill(TEAM, sheet.column("team: answer"))
+    bucket.upload_file(path, "out.review.xlsx")
+    project.set(corrections=written.output).run()
+    team = pipeline.evaluate(project.job)["team"]
+    assert (team["rows"], team["accuracy"]) == (3, 1)
+
+
+@pytest.mark.parametrize("states", [[], ["One row"]])
+def test_tiny_outputs_and_255_options(project, states):
+    options = [f"option {number}" for number in range(255)]
+    project.set(questions={"team": QUESTIONS["team"] | {"criteria": options}}).rows(states).run()
+    review(project, random=200).fill(TEAM, options[-1:])
+    assert corrected(project) == dict.fromkeys(states, options[-1])
+    if states:
+        assert sum(pipeline.evaluate(project.job)["team"]["confusion"][-1]) == 1
 
 
 AWKWARD_STATES = ["=1+1", "#N/A", "+1", "007", "_x0041_", "漢字 🙂", "a\x00b\x1b\uffff", "🙂" * 17_000, "two\nlines"]
