@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
 from io import StringIO
+from string import ascii_uppercase
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -154,11 +155,14 @@ def curve(points: Sequence[Any], along: str, x_title: str, *, diagonal: bool = F
 
 @_chart
 def matrix(labels: Sequence[str], confusion: Sequence[Sequence[int]]) -> Axes:
-    """Counts by gold label and answer, shaded by their share of the row's total. Letters stand for the columns."""
+    """Counts by gold label and answer, shaded by their share of the row. Letters head columns too narrow for names."""
     whole = np.array(confusion)
     chosen = _most_confused(whole)
     size, counts, totals = len(chosen), whole[np.ix_(chosen, chosen)], whole[chosen].sum(axis=1)
-    names = [f"{short(labels[label], 20)}  {chr(65 + place)}" for place, label in enumerate(chosen)]
+    names = heads = [short(labels[label], 20) for label in chosen]
+    if (size + 1) * (1 + max(map(cell_len, names))) > _LINE_CELLS:
+        heads = list(ascii_uppercase[:size])
+        names = [f"{name}  {letter}" for name, letter in zip(names, heads, strict=True)]
     left = min(170, 14 + 7.5 * max(map(cell_len, names)))
     axes = _axes(26 + size * (40 if size < 5 else 26), left=left, right=1, top=24, bottom=2)
     shares = counts / np.maximum(totals, 1)[:, None]
@@ -167,9 +171,9 @@ def matrix(labels: Sequence[str], confusion: Sequence[Sequence[int]]) -> Axes:
     for (row, column), count in np.ndenumerate(counts):
         if count:
             words = compact(float(f"{count:.2g}")) if count > 999 and size > 3 else f"{count:,}"
-            colour = "white" if shares[row, column] > 0.5 else INK
+            colour = "white" if shares[row, column] > 0.65 else INK
             axes.text(column + 0.5, row + 0.5, words, ha="center", va="center_baseline", color=colour, size=12)
-    axes.set_xticks(np.arange(size) + 0.5, [name[-1] for name in names])
+    axes.set_xticks(np.arange(size) + 0.5, heads)
     axes.set_yticks(np.arange(size) + 0.5, names)
     axes.invert_yaxis()
     axes.xaxis.tick_top()
