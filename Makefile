@@ -20,6 +20,7 @@ bench: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/jev-pipeline schema > docs/job.schema.json
 
 # Pins the newest versions that pyproject.toml allows.
 pins:

@@ -9,7 +9,7 @@ from types import FrameType
 
 import typer
 
-from pipeline.cli import jobs, quality, reports, store
+from pipeline.cli import jobs, quality, reports, schema, store
 from pipeline.errors import Interrupted, PipelineError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS]
+_COMMANDS: list[Callable[..., None]] = [jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS, schema.schema]
 for command in _COMMANDS:
     app.command()(command)
 app.add_typer(store.app, name="store")
