@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pandas as pd
 import pyarrow as pa
@@ -79,3 +81,16 @@ def test_each_exit_code_has_its_exception(sim, keys):
     sim.configure(key="another")
     with pytest.raises(pipeline.RunStopped, match="key was refused"):
         pipeline.label(frame, **keys)
+
+
+def test_a_fresh_process_can_run_again_and_again_from_threads_that_end(project):
+    """Outside pytest, whose plugins load the HTTP client on the main thread."""
+    code = """if True:
+        import sys, threading, pipeline
+        for _ in range(4):
+            thread = threading.Thread(target=lambda: pipeline.run(sys.argv[1], refresh=True))
+            thread.start()
+            thread.join()
+    """
+    subprocess.run([sys.executable, "-c", code, project.rows(texts(3)).job], check=True, timeout=60)
+    assert project.sim.calls == 12

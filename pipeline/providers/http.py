@@ -6,10 +6,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import httpx
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import PyreqwestError
 
 from pipeline.errors import JobError, PassingError, printable
+from pipeline.providers.native import load_for_good
+
+load_for_good("pyreqwest.client")
+
+from pyreqwest.client import ClientBuilder  # noqa: E402
+from pyreqwest.exceptions import PyreqwestError  # noqa: E402
 
 MAX_REPLY_BYTES = 32 << 20
 
