@@ -8,6 +8,7 @@ import asyncio
 import sqlite3
 from collections import defaultdict
 from concurrent.futures import Executor
+from contextlib import suppress
 from math import inf
 
 from msgspec import json
@@ -19,7 +20,7 @@ from pipeline.store.answers import Form, Record, save_answers
 from pipeline.store.database import transaction
 from pipeline.store.ledger import Heading, Line
 
-_COMMIT_EVERY_S = 0.01
+_COMMIT_WITHIN_S = 0.025
 
 
 class Books:
@@ -40,7 +41,7 @@ class Books:
         self._tightest_cap = ""
         self._is_short = False
         self._turn = asyncio.Lock()
-        self._changed = asyncio.Event()
+        self._changed, self._is_low = asyncio.Event(), asyncio.Event()
 
     def reserve(self, usd: float) -> bool:
         """Take credit for one call, if there is enough at hand."""
@@ -52,6 +53,8 @@ class Books:
         self._open_calls += 1
         self._open_usd += usd
         self._peak_calls = max(self._peak_calls, self._open_calls)
+        if 2 * self._spare_calls < self._open_calls:
+            self._is_low.set()
         return True
 
     def release(self, usd: float) -> None:
@@ -70,14 +73,16 @@ class Books:
                     f"`budget.{self._tightest_cap}` of ${self._caps[self._tightest_cap]:g} is reached. What was "
                     "bought is stored: run the same command when the budget allows, or raise it."
                 )
-            await asyncio.sleep(_COMMIT_EVERY_S)  # open calls usually settle for less than they reserved
+            await asyncio.sleep(_COMMIT_WITHIN_S)  # open calls usually settle for less than they reserved
 
     async def keep(self) -> None:
-        """Commit in groups until cancelled."""
+        """Commit in groups until cancelled: soon after a change, and before the credit runs out."""
         while True:
             await self._changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_COMMIT_WITHIN_S):
+                    await self._is_low.wait()
             await self.commit()
-            await asyncio.sleep(_COMMIT_EVERY_S)
 
     async def commit(self, *, is_last: bool = False) -> None:
         """Store all that has been added so far. A caller that is cancelled does not undo it."""
@@ -99,6 +104,7 @@ class Books:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._write, records, lines, hold, taken_usd)
             if hold is not None:
                 self._is_short = hold.charged_usd < wanted_usd
+                self._is_low.clear()
                 self._spare_calls += block - calls_at_hand
                 self._spare_usd += (hold.charged_usd - taken_usd) if self._is_short else (block_usd - usd_at_hand)
 

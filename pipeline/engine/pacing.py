@@ -6,7 +6,7 @@ from pipeline.engine.hidden_limit import HiddenLimit, Mark
 from pipeline.job.schema import Limits
 
 _CEILING_SHARE = 0.99
-_CATCH_UP_S = 0.015  # timers wake late; this much lost time is made up
+_CATCH_UP_S = 0.1  # a call this late was held up by the machine, and the time is made up; a later one was not waiting
 
 
 class Pacer:
@@ -34,7 +34,8 @@ class Pacer:
         gaps_s = (1 / self._requests_per_s, tokens / self._tokens_per_s, self.limit.sent(mark))
         for cause, gap_s in zip(self._free_at, gaps_s, strict=True):
             if gap_s:
-                self._free_at[cause] = max(self._free_at[cause], now - _CATCH_UP_S) + gap_s
+                due = self._free_at[cause]
+                self._free_at[cause] = (due if now - due < _CATCH_UP_S else now) + gap_s
                 self._turn = max(self._turn, (self._free_at[cause], cause))
         return mark
 
