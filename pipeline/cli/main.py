@@ -20,7 +20,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: list[Callable[..., None]] = [jobs.init, jobs.plan, jobs.run, *reports.COMMANDS, *quality.COMMANDS, schema.schema]
+_COMMANDS: list[Callable[..., None]] = [
+    jobs.init,
+    jobs.plan,
+    jobs.run,
+    *reports.COMMANDS,
+    *quality.COMMANDS,
+    schema.schema,
+]
 for command in _COMMANDS:
     app.command()(command)
 app.add_typer(store.app, name="store")

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from pipeline.cli.spend import _table
-from pipeline.cli.summaries import Lines, _aligned
+from pipeline.cli.text import Lines, aligned, table
 from pipeline.errors import printable
 from pipeline.reports.comparison import Comparison
-from pipeline.reports.cost_cells import Cells
 from pipeline.reports.metrics import Evaluation
 
 _MATRIX_LABELS = 10
@@ -25,7 +23,7 @@ _FIGURES = {
 def describe_evaluation(results: Mapping[str, object]) -> str:
     parts = []
     for name, each in msgspec.convert(results, dict[str, Evaluation]).items():
-        parts.append(f"{printable(name)} ({each.type})\n{_aligned(_lines(each))}")
+        parts.append(f"{printable(name)} ({each.type})\n{aligned(_lines(each))}")
         if each.classes:
             parts.append(_by_label(each))
     return "\n\n".join(parts)
@@ -79,7 +77,7 @@ def _by_label(each: Evaluation) -> str:
             scores = ("-" if score is None else f"{score:.2f}" for score in (own.precision, own.recall, own.f1))
             yield [_short(label), f"{own.rows:,}", *scores, *(f"{count:,}" for count in counts[: len(answers)])]
 
-    return _table(Cells(header, list(rows()), 1))
+    return table(header, rows(), 1)
 
 
 def _short(label: str) -> str:

@@ -1,8 +1,9 @@
 """Results as a few lines of text."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
+from pipeline.cli.text import Lines, aligned
 from pipeline.engine.planner import Cost, Plan
 from pipeline.engine.summary import PackingSummary, Summary
 from pipeline.errors import printable
@@ -12,22 +13,13 @@ from pipeline.store.upkeep import StoreInfo
 _LABELS_SHOWN = 6
 _EXAMPLE_CHARS = 4000
 
-Lines = Iterator[tuple[str, str]]
-
-
-def _aligned(lines: Iterable[tuple[str, str]]) -> str:
-    """Names and options are users' text, so control characters are taken out."""
-    shown = [(printable(name, 24), printable(text, 1000)) for name, text in lines]
-    width = max(len(name) for name, _ in shown)
-    return "\n".join(f"{name:<{width}}  {text}" for name, text in shown)
-
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
 def describe_run(summary: Summary) -> str:
-    return _aligned(_run_lines(summary))
+    return aligned(_run_lines(summary))
 
 
 def _run_lines(summary: Summary) -> Lines:
@@ -36,6 +28,8 @@ def _run_lines(summary: Summary) -> Lines:
         yield "Rows", f"{summary.rows:,}: {statuses or 'none'}; {summary.reused:,} reused"
     if summary.skipped_lines:
         yield "Skipped", f"{summary.skipped_lines:,} blank or title lines"
+    if summary.corrected is not None and summary.rows:
+        yield "Corrected", f"{summary.corrected:,} answers, from the review sheet"
     for name, counts in summary.distributions.items():
         if total := sum(counts.values()):
             shown = sorted(counts, key=counts.__getitem__, reverse=True) if len(counts) > _LABELS_SHOWN else [*counts]
@@ -85,7 +79,7 @@ def _packing_lines(packing: PackingSummary) -> Lines:
 
 
 def describe_plan(plan: Plan) -> str:
-    text = _aligned(_plan_lines(plan))
+    text = aligned(_plan_lines(plan))
     if plan.example_request is None:
         return text
     example = json.dumps(plan.example_request, indent=2, ensure_ascii=False)
@@ -138,4 +132,4 @@ def describe_store(store: StoreInfo) -> str:
         ("Runs", f"{store.runs:,}" + (f", from {store.first_run} to {store.last_run}" if store.runs else "")),
         ("Jobs", ", ".join(store.jobs) or "none"),
     ]
-    return _aligned(lines)
+    return aligned(lines)

@@ -13,7 +13,8 @@ _SHIFTS_SHOWN = 3
 def describe_changes(before: Summary, after: Summary) -> list[str]:
     changes = []
     if before.models and after.models and before.models.keys() != after.models.keys():
-        changes.append(f"The model changed from {', '.join(before.models)} to {', '.join(after.models)}.")
+        old, new = (("a mix of " if len(run.models) > 1 else "") + " and ".join(run.models) for run in (before, after))
+        changes.append(f"The model changed from {old} to {new}.")
     for name, counts in after.distributions.items():
         if shifts := _shifts(before.distributions.get(name, {}), counts):
             changes.append(f"{name}: {'; '.join(shifts)}.")

@@ -138,6 +138,8 @@ class Flow:
             add_count(summary.failures, code := error.partition(":")[0], count)
             summary.first_errors.setdefault(code, error)
         for name, question in self._pages.job.questions.items():
+            if self._pages.job.corrections:
+                summary.corrected = (summary.corrected or 0) + columns[f"{name}_corrected"].true_count
             indexes, labels = label_indexes(question, labeled.answers[name]), question.labels
             counts = np.bincount(indexes[~np.isnan(indexes)].astype(int), minlength=len(labels))
             for label, count in zip(labels, counts.tolist(), strict=True):

@@ -221,7 +221,8 @@ class Page:
         chosen = indexes.max(axis=1).astype(np.int64)
         mixed = np.flatnonzero(((indexes != chosen[:, None]) & (indexes >= 0)).any(axis=1))
         joined = [
-            ",".join(dict.fromkeys(filter(None, map(texts.__getitem__, each)))) for each in indexes[mixed].tolist()
+            ",".join(dict.fromkeys(filter(None, map(texts.__getitem__, each)))) or None
+            for each in indexes[mixed].tolist()
         ]
         chosen[chosen < 0] = len(names)
         chosen[mixed] = len(texts) + np.arange(len(mixed))

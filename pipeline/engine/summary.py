@@ -54,6 +54,8 @@ class Summary(Struct, kw_only=True):
     created_store: bool = False
     resumed_refresh: bool = False
     skipped_lines: int = 0
+    corrected: int | None = None
+    """Answers that a review sheet overrode; None for a job without one."""
     unknown_calls: int = 0
     """Calls that may have been billed. They are not in `cost_usd`; the budget counts them at `unknown_usd`."""
     unknown_usd: float = 0.0

@@ -1,7 +1,6 @@
 """A job's output read back, a batch at a time, as the model's answers."""
 
 from collections.abc import Collection, Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +16,7 @@ from pipeline.errors import JobError, printable
 from pipeline.job.schema import Input, Job
 from pipeline.questions import Boolean, Choice, Question, Score
 from pipeline.reports.pairing import comparable, is_text, side_by_side, texts
-from pipeline.tables.columns import Numbers, _chosen_probability, label_indexes, label_schema
+from pipeline.tables.columns import Numbers, chosen_probability, label_indexes, label_schema, probability_columns
 from pipeline.tables.formats import input_format
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.places import place_of, reading
@@ -98,7 +97,7 @@ class LabeledOutput:
         for name, question in self.questions.items():
             needed += [name, *(name + ending for ending in _ENDINGS[type(question)])]
             if self.job.output.probabilities and not self._foreign:
-                needed += _probability_columns(name, question)
+                needed += probability_columns(name, question)
         if missing := [column for column in needed if not self._has(column)]:
             raise self._stale(f"it has no column {printable(missing[0])!r}")
         if self.job.output.probabilities and not self._foreign:
@@ -148,8 +147,8 @@ class LabeledOutput:
         names = {*columns, "jev_status", "jev_error"}
         for name, question in self.questions.items():
             names |= {name + ending for ending in (*_ENDINGS[type(question)], *_OPTIONAL_ENDINGS)}
-            names |= {*_probability_columns(name, question)}
-        return (chunk.rows for chunk in _narrowed(self._source, names).chunks(_BATCH_ROWS))
+            names |= {*probability_columns(name, question)}
+        return (chunk.rows for chunk in self._source.narrowed(names).chunks(_BATCH_ROWS))
 
     @cached_property
     def _input(self) -> Source:
@@ -186,7 +185,7 @@ class LabeledOutput:
             changed_ns, written_ns = (max(file.mtime_ns or 0 for file in each.files) for each in (source, self._source))
             if changed_ns > written_ns:
                 raise JobError(trouble.replace("{why}", "the input changed after it was written"))
-        source = _narrowed(source, {*same, *(find_column(source.schema, name, "state") for name in wanted)})
+        source = source.narrowed({*same, *(find_column(source.schema, name, "state") for name in wanted)})
         if self._sample:
             source = Sample(source, sum(map(len, self.read(()))))
         inputs = (chunk.rows for chunk in source.chunks(_BATCH_ROWS))
@@ -220,11 +219,11 @@ class LabeledOutput:
                 index = np.where(np.isnan(level), label_indexes(question, numbers), level)
                 if (index >= len(question.labels)).any():
                     raise self._stale(f"{printable(name)!r} has more levels")
-            for place, column in enumerate(_probability_columns(name, question), 2):
+            for place, column in enumerate(probability_columns(name, question), 2):
                 if self._has(column):
                     numbers[:, place] = _numbers(rows[column])
             probabilities, confidence = numbers[:, 2:], _numbers(rows[f"{name}_confidence"])
-        probability = _chosen_probability(question, numbers, index)
+        probability = chosen_probability(question, numbers, index)
         flag = f"{name}_corrected"
         return Answers(
             index=np.nan_to_num(index, nan=-1).astype(np.int64),
@@ -245,18 +244,6 @@ class LabeledOutput:
 
 _ENDINGS = {Boolean: ("_probability",), Choice: ("_confidence",), Score: ("_confidence", "_level")}
 _OPTIONAL_ENDINGS = ("", "_corrected", "_uncorrected", "_uncorrected_level")
-
-
-def _narrowed(source: Source, names: Collection[str]) -> Source:
-    """Opening it again would cost JSON Lines another pass."""
-    narrow = copy(source)
-    narrow.schema = pa.schema([field for field in source.schema if field.name in names])
-    return narrow
-
-
-def _probability_columns(name: str, question: Question) -> list[str]:
-    keys = question.labels if isinstance(question, Choice) else range(len(question.labels))
-    return [] if isinstance(question, Boolean) else [f"{name}_p_{key}" for key in keys]
 
 
 def _numbers(column: pa.Array, kind: Any = None) -> Numbers:

@@ -21,13 +21,16 @@ def nullable(values: NDArray[np.float64], dtype: type[np.generic] = np.float64) 
 
 
 def strings(texts: Sequence[str | None]) -> pa.Array:
-    """With nulls for None and for empty texts."""
+    """With nulls for None."""
     encoded = [text.encode() if text else b"" for text in texts]
     lengths = np.fromiter(map(len, encoded), np.int32, len(encoded))
     offsets = np.r_[0, lengths].cumsum(dtype=np.int32)
-    return pa.Array.from_buffers(
-        pa.string(), len(encoded), [_bits(lengths > 0), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    )
+    valid = _bits(np.array([text is not None for text in texts], bool)) if None in texts else None
+    return pa.Array.from_buffers(pa.string(), len(texts), [valid, *map(pa.py_buffer, (offsets, b"".join(encoded)))])
+
+
+def repeated(text: str | None, count: int) -> pa.Array:
+    return pa.repeat(strings([text])[0], count)
 
 
 def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:

@@ -1,4 +1,4 @@
-"""Sizing record batches, and building small arrays without loading pandas."""
+"""Sizing record batches."""
 
 from collections.abc import Iterator
 
@@ -31,12 +31,3 @@ def split(rows: pa.RecordBatch, max_rows: int) -> Iterator[pa.RecordBatch]:
         slices = max(-(-count // max_rows), -(-weight(rows) // CHUNK_BYTES))
         step = -(-count // slices)
         yield from (rows.slice(start, step) for start in range(0, count, step))
-
-
-def repeated(text: str | None, count: int) -> pa.Array:
-    """A string column of one value. `pa.array` and `pa.scalar` would import pandas, which takes 0.2 s."""
-    if text is None:
-        return pa.nulls(count, pa.string())
-    data = text.encode()
-    one = pa.Array.from_buffers(pa.binary(len(data)), 1, [None, pa.py_buffer(data)])
-    return pa.repeat(one.cast(pa.string())[0], count)

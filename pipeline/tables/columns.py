@@ -73,15 +73,19 @@ def answer_columns(job: Job, name: str, numbers: Numbers, corrected: Numbers | N
     else:
         yield f"{name}_confidence", nullable(numbers[:, 1])
         if job.output.probabilities:
-            keys = question.labels if isinstance(question, Choice) else range(len(question.labels))
-            yield from ((f"{name}_p_{key}", nullable(numbers[:, 2 + place])) for place, key in enumerate(keys))
+            yield from zip(probability_columns(name, question), map(nullable, numbers[:, 2:].T), strict=True)
     if question.review_below is not None:
-        sureness = _chosen_probability(question, numbers, index)
+        sureness = chosen_probability(question, numbers, index)
         needs_review = np.where(np.isnan(index), np.nan, ~(sureness >= question.review_below))
         yield f"{name}_needs_review", nullable(np.where(is_corrected, 0, needs_review), np.bool_)
     if job.corrections:
         yield f"{name}_corrected", arrays.numbers(is_corrected)
         yield from ((f"{name}_uncorrected{ending}", values) for ending, values in own.items())
+
+
+def probability_columns(name: str, question: Question) -> list[str]:
+    keys = question.labels if isinstance(question, Choice) else range(len(question.labels))
+    return [] if isinstance(question, Boolean) else [f"{name}_p_{key}" for key in keys]
 
 
 def _answers(question: Question, index: Numbers, first: Numbers, level: Numbers) -> Mapping[str, pa.Array]:
@@ -93,7 +97,7 @@ def _answers(question: Question, index: Numbers, first: Numbers, level: Numbers)
     return {"": nullable(first), "_level": nullable(level, np.int64)}
 
 
-def _chosen_probability(question: Question, numbers: Numbers, index: Numbers) -> Numbers:
+def chosen_probability(question: Question, numbers: Numbers, index: Numbers) -> Numbers:
     if isinstance(question, Boolean):
         return np.where(index == 1, numbers[:, 0], np.round(1 - numbers[:, 0], 12))  # 1 - 0.9 falls short of 0.1
     return np.take_along_axis(numbers, 2 + np.nan_to_num(index).astype(int)[:, None], axis=1).ravel()

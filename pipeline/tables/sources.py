@@ -4,14 +4,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
 from pipeline.job.schema import Input, Job
+from pipeline.tables.arrays import repeated
 from pipeline.tables.authorship import written_columns
-from pipeline.tables.batches import repeated, split
+from pipeline.tables.batches import split
 from pipeline.tables.formats import input_format
 from pipeline.tables.formats.base import Reader
 from pipeline.tables.listing import InputFile, list_files
@@ -47,6 +50,12 @@ class Source(ABC):
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         """The rows in order, in chunks of at most `max_rows` rows and about 4 MB, each with `schema`."""
 
+    def narrowed(self, names: Collection[str]) -> Self:
+        """The same table, of which only these columns are read."""
+        narrow = copy(self)
+        narrow.schema = pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
+        return narrow
+
 
 class _FileSource(Source):
     def __init__(self, settings: Input, expected: Collection[str], outputs: Sequence[Place] = ()) -> None:
@@ -75,9 +84,6 @@ class _FileSource(Source):
             return find_column(self.schema, name, key)
         except JobError as error:
             raise JobError(f"{error}{self._readers[0].header_advice}") from None
-
-    def narrow(self, names: Collection[str]) -> None:
-        self.schema = pa.schema([field for field in self.schema if field.name in names], self.schema.metadata)
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         stored = pa.schema([field for field in self.schema if field.name not in self.partition_columns])
@@ -134,7 +140,7 @@ def open_input(input: Input, *, columns: Collection[str] | None = None) -> Sourc
     source = _FileSource(input, columns or ())
     if columns is not None:
         wanted = {loose(name) for name in columns}
-        source.narrow({name for name in source.schema.names if loose(name) in wanted})
+        source = source.narrowed({name for name in source.schema.names if loose(name) in wanted})
     return source
 
 
@@ -143,11 +149,11 @@ def open_source(job: Job) -> Source:
     output = place_of(job.output.path)
     source = _FileSource(job.input, job.state_fields.values(), [output, *map(output.beside, _SIBLINGS)])
     if source.files[0].place.is_same(output):
-        source.narrow(set(source.schema.names) - set(written_columns(source.schema).get(job.name, ())))
+        source = source.narrowed(set(source.schema.names) - set(written_columns(source.schema).get(job.name, ())))
     needed = {source.find(name, "state") for name in job.state_fields.values()}
     needed |= {source.find(name, "output.keep") for name in job.output.keep or ()}
     for question, name in job.gold.items():
         source.find(name, f"gold.{question}")
     if job.output.keep is not None:
-        source.narrow(needed)
+        source = source.narrowed(needed)
     return source

@@ -18,7 +18,6 @@ from pipeline import JobError
 from pipeline.job.loading import load_job
 from pipeline.reports.review import write_review
 from tests.harness import QUESTIONS, ROOT, command, texts
-from tests.tables.conftest import bucket, s3_endpoint  # noqa: F401 (fixtures)
 
 TEAM = "team: right label"
 
@@ -222,7 +221,7 @@ def test_a_rearranged_sheet_still_works(labeled):
     assert corrected(labeled) == given
 
 
-def test_the_loop_works_on_a_partitioned_folder_in_s3(project, bucket):  # noqa: F811
+def test_the_loop_works_on_a_partitioned_folder_in_s3(project, bucket):
     for day in "12":
         bucket.put_object(Key=f"in/day={day}/rows.csv", Body=b"id,text\n1,Late\n2,Broken\n")
     root = f"s3://{bucket.name}"
