@@ -3,10 +3,16 @@ import os
 import platform
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+from . import sections
+from .accuracy import accuracy
+from .cluster import cluster
 from .harness import Bench, RunFailed, serve
-from .sections import SECTIONS
+from .surface import surface
+
+SECTIONS = sections.SECTIONS | {"cluster": cluster, "surface": surface, "accuracy": accuracy}
 
 parser = argparse.ArgumentParser(
     prog="python -m tests.benchmarks",
@@ -19,7 +25,9 @@ parser.add_argument("sections", nargs="*", metavar="section", help="default: all
 parser.add_argument("--repeats", type=int, default=1, help="runs of each contender, whose medians are shown")
 parser.add_argument("--scale", type=float, default=1, help="multiplies the rows; the targets are meant for 1")
 parser.add_argument("--no-peers", action="store_true", help="run only jev-pipeline")
+parser.add_argument("--only", default="", metavar="REGEX", help="surface's cases, such as 'plain: rerun' or 'report'")
 options = parser.parse_args()
+SECTIONS["surface"] = partial(surface, only=options.only)
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(sorted(unknown))}")
 

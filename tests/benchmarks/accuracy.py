@@ -3,16 +3,17 @@
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-DATASETS = Path(__file__).resolve().parents[3] / "shared" / "datasets"
-COMMAND = Path(sys.executable).with_name("jev-pipeline")
+from .contenders import COMMAND, ROOT
+from .harness import Bench, RunFailed
+
+DATASETS = ROOT.resolve().parent / "shared" / "datasets"
 
 
 def tasks() -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
@@ -59,34 +60,36 @@ def write_job(folder: Path, rows: pd.DataFrame, question: dict[str, Any], model:
 def command(name: str, job: Path) -> Any:
     done = subprocess.run([COMMAND, name, job, "--json"], capture_output=True, text=True)
     if done.returncode:
-        sys.exit(done.stderr)
+        raise RunFailed(done.stderr)
     return json.loads(done.stdout)
 
 
-def accuracy(job: Path) -> float:
-    table = pd.read_parquet(job.with_name("labeled.parquet"))
-    answers = table.get("answer_level", table["answer"]).astype(str).replace({"True": "yes", "False": "no"})
-    return float((answers == table["label"]).mean())
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, help="a seeded sample of this many rows from each task; default: all")
-    parser.add_argument("--model", help="the job's provider.model")
-    options = parser.parse_args()
+def print_table(size: Callable[[int], int], model: str | None = None) -> None:
+    """`size` says how many of a task's rows to sample."""
     if not DATASETS.is_dir():
         print(f"Skipped: the datasets are not at {DATASETS}.")
         return
     print("| Task | Type | Rows | Accuracy | Majority label | Rows/s |\n|---|---|---|---|---|---|")
     for name, all_rows, question in tasks():
-        rows = all_rows.sample(frac=1, random_state=0)[: options.rows]
+        rows = all_rows.sample(frac=1, random_state=0)[: size(len(all_rows))]
         with tempfile.TemporaryDirectory() as folder:
-            job = write_job(Path(folder), rows, question, options.model)
+            job = write_job(Path(folder), rows, question, model)
             seconds = command("run", job)["seconds"]
-            majority = rows["label"].value_counts(normalize=True).max()
-            figures = f"{len(rows):,} | {accuracy(job):.3f} | {majority:.3f} | {len(rows) / seconds:.1f}"
+            right = command("evaluate", job)["answer"]["accuracy"]
+        majority = rows["label"].value_counts(normalize=True).max()
+        figures = f"{len(rows):,} | {right:.3f} | {majority:.3f} | {len(rows) / seconds:.1f}"
         print(f"| {name} | {question['type']} | {figures} |", flush=True)
 
 
+def accuracy(bench: Bench) -> None:
+    """the local model's accuracy and speed on three public tasks (6 min)"""
+    print("\nAccuracy of the local model")
+    print_table(bench.scaled)
+
+
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, help="a seeded sample of this many rows from each task; default: all")
+    parser.add_argument("--model", help="the job's provider.model")
+    options = parser.parse_args()
+    print_table(lambda rows: options.rows or rows, options.model)

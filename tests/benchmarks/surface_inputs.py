@@ -1,0 +1,80 @@
+"""The tables that the surface benchmark runs on: each shape's columns and job keys, in each format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .workload import QUESTIONS, long_message, message
+
+_TEAMS = list(QUESTIONS["team"]["criteria"])
+_BATCH_ROWS = 10_000
+
+
+@dataclass
+class Shape:
+    sizes: tuple[int, ...]
+    text: Callable = message
+    job: dict = field(default_factory=dict)
+    spare_columns: int = 0
+    rows_per_file: int | None = None
+
+    def table(self, numbers):
+        texts = list(map(self.text, numbers))
+        gold = {"is_urgent": [number % 3 == 0 for number in numbers], "true_team": [_TEAMS[n % 3] for n in numbers]}
+        spare = {
+            f"c{column}": [number * column if column % 2 else f"value {number % (column + 1)}" for number in numbers]
+            for column in range(self.spare_columns)
+        }
+        return pa.table({"id": numbers, "text": texts, **gold, **spare})
+
+    def write(self, folder, rows):
+        """Returns the Parquet file, or the folder of them."""
+        step = self.rows_per_file or _BATCH_ROWS
+        tables = (self.table(range(start, min(start + step, rows))) for start in range(0, rows, step))
+        if self.rows_per_file:
+            (folder / "rows").mkdir()
+            for number, table in enumerate(tables):
+                pq.write_table(table, folder / "rows" / f"{number:05d}.parquet")
+            return folder / "rows"
+        with pq.ParquetWriter(folder / "rows.parquet", self.table([0]).schema) as writer:
+            for table in tables:
+                writer.write_table(table)
+        return folder / "rows.parquet"
+
+
+def convert(source, ending):
+    """The same rows in another format, written by another program than the one measured."""
+    path = source.with_name(f"rows.{ending}")
+    options = {"csv": "FORMAT csv", "tsv": "FORMAT csv, DELIMITER '\t'", "jsonl": "FORMAT json"}[ending.split(".")[0]]
+    duckdb.execute(f"COPY (FROM read_parquet($source)) TO '{path}' ({options})", {"source": str(source)})
+    return path
+
+
+def _chinese(number):
+    return f"您好，我的订单{number:07d}上个月被重复扣款了两次，至今没有人回复，请问今天能否帮我查一下并尽快退款？"
+
+
+def _nested(number):
+    turns = [{"from": "customer", "said": message(number + turn)} for turn in range(3)]
+    return {"customer": {"id": number, "plan": {"name": "team", "seats": number % 50}}, "turns": turns}
+
+
+_MORE_QUESTIONS = {f"q{n}": {"type": "boolean", "instructions": f"Is this about topic {n}?"} for n in range(37)}
+_MORE_OPTIONS = dict.fromkeys([*_TEAMS, *(f"team_{n}" for n in range(252))])
+SHAPES = {
+    # Packed, so that a million rows are stored in about a minute.
+    "plain": Shape((100, 100_000, 1_000_000), job={"packing": "shared"}),
+    "200-columns": Shape((3_000, 30_000), spare_columns=196),
+    "20-kB-texts": Shape((500, 5_000), long_message),
+    "chinese": Shape((3_000, 30_000), _chinese),
+    "nested": Shape((2_000, 20_000), _nested),
+    "40-questions": Shape((1_000, 10_000), job={"questions": QUESTIONS | _MORE_QUESTIONS}),
+    "255-options": Shape(
+        (1_000, 10_000), job={"questions": QUESTIONS | {"team": QUESTIONS["team"] | {"criteria": _MORE_OPTIONS}}}
+    ),
+    "duplicates": Shape((20_000, 200_000), lambda number: message(number // 1000 * 100 + number % 100)),
+    "small-files": Shape((2_000, 20_000), rows_per_file=4),
+}
