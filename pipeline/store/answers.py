@@ -21,6 +21,11 @@ def digest_state(state: bytes) -> bytes:
     return sha256(state).digest()[:DIGEST_BYTES]
 
 
+def digest_keys(digests: bytes) -> NDArray[np.int64]:
+    """The first half of each of these joined hashes, as the integer that SQLite finds it by."""
+    return np.frombuffer(digests, ">i8")[::2].astype(np.int64)
+
+
 class Field(Struct, frozen=True, array_like=True):
     """One question's place in a record: its digest, how many numbers it takes, and its share of the cost."""
 
@@ -71,20 +76,23 @@ class Found(Struct, frozen=True):
 
 def save_answers(db: sqlite3.Connection, run: int, records: Mapping[Form, Sequence[Record]]) -> None:
     for form, batch in records.items():
+        states = b"".join([record.state for record in batch])
+        keyed_ids = zip(digest_keys(states).tolist(), [record.request_id for record in batch], strict=True)
         values = {
             "form": json.encode(form).decode(),
             "run": run,
-            "states": b"".join([record.state for record in batch]),
-            "request_ids": json.encode([record.request_id for record in batch]).decode(),
+            "states": states,
+            "keyed_ids": json.encode(list(keyed_ids)).decode(),
             "numbers": b"".join([record.numbers for record in batch]),
             "size": 8 * form.width,
         }
         db.execute("INSERT OR IGNORE INTO forms (form) VALUES (:form)", values)
         db.execute(
-            f"""INSERT OR REPLACE INTO answers
-                SELECT substr(:states, key * {DIGEST_BYTES} + 1, {DIGEST_BYTES}),
-                       (SELECT id FROM forms WHERE form = :form), :run, value, substr(:numbers, key * :size + 1, :size)
-                FROM json_each(:request_ids)""",
+            """INSERT OR REPLACE INTO answers
+               SELECT json_extract(value, '$[0]'), substr(:states, key * 16 + 9, 8),
+                      (SELECT id FROM forms WHERE form = :form), :run,
+                      json_extract(value, '$[1]'), substr(:numbers, key * :size + 1, :size)
+               FROM json_each(:keyed_ids)""",
             values,
         )
 
@@ -111,18 +119,20 @@ class Finder:
         if not self._forms or not digests:
             return
         states = b"".join(digests)
-        in_index_order = np.argsort(np.frombuffer(states, ">u8")[::2])
+        keys = digest_keys(states)
+        order = np.argsort(keys)  # neighbours in the index then share its pages
+        ends = np.frombuffer(states, np.int64)[1::2][order].tobytes()
         *lists, hexadecimal = self._db.execute(
-            f"""SELECT json_group_array(form), json_group_array(slot.value), json_group_array(run),
+            f"""SELECT json_group_array(form), json_group_array(wanted.key), json_group_array(run),
                        json_group_array(request_id), group_concat(hex(numbers), '')
-                FROM json_each(:slots) AS slot
-                CROSS JOIN answers ON state = substr(:states, slot.value * {DIGEST_BYTES} + 1, {DIGEST_BYTES})
-                WHERE +form IN ({",".join(map(str, self._forms))}) AND run >= :first_run""",
-            {"slots": json.encode(in_index_order.tolist()).decode(), "states": states, "first_run": self._first_run},
+                FROM json_each(:keys) AS wanted CROSS JOIN answers ON state = wanted.value
+                WHERE +form IN ({",".join(map(str, self._forms))}) AND run >= :first_run
+                  AND state_end = substr(:ends, wanted.key * 8 + 1, 8)""",
+            {"keys": json.encode(keys[order].tolist()).decode(), "ends": ends, "first_run": self._first_run},
         ).fetchone()
         if hexadecimal is None:
             return
-        forms, slots, runs = (np.array(json.decode(text)) for text in lists[:3])
+        forms, places, runs = (np.array(json.decode(text), np.int64) for text in lists[:3])
         request_ids = np.array(json.decode(lists[3]), object)
         numbers = np.frombuffer(bytes.fromhex(hexadecimal), "<f8")
         present, form_of = np.unique(forms, return_inverse=True)
@@ -131,7 +141,7 @@ class Finder:
         for number in present:
             form, own = self._forms[number], forms == number
             matrix = numbers[starts[own, None] + np.arange(form.width)]
-            yield Found(form, slots[own], runs[own], request_ids[own].tolist(), matrix)
+            yield Found(form, order[places[own]], runs[own], request_ids[own].tolist(), matrix)
 
     def _note_new_forms(self) -> None:
         for number, form in list_forms(self._db, after=self._last_form).items():

@@ -18,6 +18,8 @@ _BUSY_TIMEOUT_S = 120
 def store_file(folder: str | os.PathLike[str] | None) -> Path:
     """The database in this folder, else in JEV_PIPELINE_STORE, else in the user's data folder."""
     folder = folder or os.environ.get("JEV_PIPELINE_STORE") or user_data_path("jev-pipeline", appauthor=False)
+    if "://" in str(folder):
+        raise JobError("`store` must be a folder on a local disk or a mounted volume, not a URI.")
     return Path(folder).expanduser().absolute() / "store.sqlite"
 
 
@@ -80,6 +82,8 @@ def _prepare(db: sqlite3.Connection, file: Path | None) -> None:
             "Upgrade jev-pipeline; the store is unchanged."
         )
     # In WAL mode, NORMAL keeps every commit through a killed process and keeps the file whole through a power cut.
-    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
+    # Each checkpoint waits for the disk, so they are made rare.
+    for setting in ("journal_mode = WAL", "synchronous = NORMAL", "cache_size = -24000", "wal_autocheckpoint = 16000"):
+        db.execute(f"PRAGMA {setting}")
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(f"BEGIN IMMEDIATE; {migration}; PRAGMA user_version = {number}; COMMIT")

@@ -41,7 +41,8 @@ MIGRATIONS = [
 
     -- Rows are appended, and only the narrow index is written at random places.
     CREATE TABLE answers (
-        state BLOB NOT NULL,
+        state INTEGER NOT NULL,     -- the first 8 bytes of the state's hash, big-endian
+        state_end BLOB NOT NULL,    -- the other 8
         form INTEGER NOT NULL,
         run INTEGER NOT NULL,
         request_id TEXT,

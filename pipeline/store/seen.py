@@ -3,8 +3,9 @@
 import sqlite3
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec import json
+
+from pipeline.store.answers import digest_keys
 
 
 class Seen:
@@ -16,7 +17,7 @@ class Seen:
 
     def add(self, digests: Sequence[bytes]) -> set[int]:
         """Add the hashes, and return the positions of those that were there already."""
-        ids = (json.encode(np.frombuffer(b"".join(digests), "<i8")[::2].tolist()).decode(),)
+        ids = (json.encode(digest_keys(b"".join(digests)).tolist()).decode(),)
         known = self._db.execute("SELECT json_group_array(key) FROM json_each(?) WHERE value IN seen", ids).fetchone()
         self._db.execute("INSERT OR IGNORE INTO seen SELECT value FROM json_each(?)", ids)
         return set(json.decode(known[0]))
