@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from pipeline.cli.options import AsJson, JobFile, print_json
+from pipeline.cli.options import AsJson, JobFile, print_failure, print_json
+from pipeline.cli.streams import say
 from pipeline.errors import PipelineError
 
 InputPath = Annotated[str | None, Option("--input", help="Read this instead of the job's input.")]
@@ -34,7 +35,12 @@ def plan(job: JobFile, input: InputPath = None, provider: ProviderName = None, a
     from pipeline import api
     from pipeline.cli.summaries import describe_plan
 
-    estimate = api.plan(job, input=input, provider=provider)
+    try:
+        estimate = api.plan(job, input=input, provider=provider)
+    except PipelineError as error:
+        if as_json:
+            print_failure(error)
+        raise
     if as_json:
         print_json(estimate)
     else:
@@ -72,13 +78,13 @@ def run(
         )
     except PipelineError as error:
         if as_json and display.summary is None:
-            print_json({"outcome": getattr(error, "outcome", "invalid"), "message": str(error)})
+            print_failure(error)
         raise
     finally:
         display.close()
         if display.summary is not None:
             if as_json:
                 print_json(display.summary)
-            print(describe_run(display.summary), file=sys.stderr if as_json else sys.stdout, flush=True)
+            say(describe_run(display.summary), sys.stderr if as_json else sys.stdout)
     if summary.failed or summary.pending:
         raise Exit(3)

@@ -9,7 +9,7 @@ from types import FrameType
 
 import typer
 
-from pipeline.cli import jobs, quality, reports, schema, store
+from pipeline.cli import jobs, quality, reports, schema, store, streams
 from pipeline.errors import Interrupted, PipelineError
 
 app = typer.Typer(
@@ -57,10 +57,12 @@ def _interrupt(number: int, _: FrameType | None) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
+        signal.signal(signal.SIGHUP, _interrupt)
     gc.set_threshold(50_000)  # calls make many short-lived objects and few cycles
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    streams.prepare()
     try:
         app(prog_name="jev-pipeline")
     except PipelineError as error:
-        print(error, file=sys.stderr)
+        streams.say(str(error), sys.stderr)
         sys.exit(error.exit_code)

@@ -1,9 +1,13 @@
 """Arguments that several commands take, and the JSON form of their results."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from pipeline.cli.streams import say
+from pipeline.errors import PipelineError
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
@@ -17,4 +21,8 @@ def print_json(value: object) -> None:
 
     import msgspec
 
-    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))))  # ASCII, and NaN as null
+    say(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), sys.stdout)  # ASCII, and NaN as null
+
+
+def print_failure(error: PipelineError) -> None:
+    print_json({"outcome": getattr(error, "outcome", "invalid"), "message": str(error)})

@@ -5,6 +5,7 @@ from time import monotonic
 
 from tqdm import tqdm
 
+from pipeline.cli.streams import say
 from pipeline.engine.summary import Progress, Summary
 from pipeline.errors import printable
 from pipeline.reports.units import dollars
@@ -36,7 +37,7 @@ class ProgressDisplay:
         elif (now := monotonic()) - self._printed >= LINE_EVERY_S:
             self._printed = now
             line = tqdm.format_meter(done, total, now - self._started, unit=" rows", bar_format=_FORMAT, postfix=note)
-            print(line, file=sys.stderr, flush=True)
+            say(line, sys.stderr)
 
     def close(self) -> None:
         self._bar.close()

@@ -46,7 +46,7 @@ def _run_lines(summary: Summary) -> Lines:
     saved = f"; reuse saved {dollars(summary.saved_usd)}" if summary.saved_usd else ""
     yield (
         "Cost",
-        ("unknown: the provider has no price" if summary.cost_usd is None else dollars(summary.cost_usd)) + saved,
+        ("unknown" if summary.cost_usd is None else dollars(summary.cost_usd)) + saved,
     )
     if summary.unknown_calls:
         held = f", counted against the budget as {dollars(summary.unknown_usd)}" if summary.unknown_usd else ""
@@ -76,6 +76,8 @@ def _packing_lines(packing: PackingSummary) -> Lines:
         yield "Agreement", f"{name} {each.share:.1%} ({each.low:.1%} to {each.high:.1%}) on {each.rows:,} rows"
     if packing.unpacked_because:
         yield "Unpacked", f"because {packing.unpacked_because}"
+        if packing.packed_rows:
+            yield "", f"{packing.packed_rows:,} rows keep their packed answers; `packing: none` asks them again"
 
 
 def describe_plan(plan: Plan) -> str:

@@ -66,3 +66,11 @@ def test_init_writes_a_job_that_runs_as_it_is_and_never_overwrites(tmp_path, hea
 def test_help_loads_no_heavy_library():
     code = "import sys, pipeline.cli.main; print({'pyarrow', 'numpy', 'pydantic', 'httpx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a POSIX shell and /dev/full")
+@pytest.mark.parametrize("redirection", [">&- 2>&-", ">/dev/full 2>/dev/full"])
+def test_output_that_nobody_can_read_changes_neither_the_run_nor_its_exit_code(project, redirection):
+    project.rows([*texts(5), "/etc/passwd"])
+    result = subprocess.run(["sh", "-c", f'exec "$@" {redirection}', "sh", *COMMAND, "run", project.job], timeout=60)
+    assert (result.returncode, project.assert_right()) == (3, 5)
