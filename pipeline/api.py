@@ -75,7 +75,9 @@ async def alabel(
     given = {"state": state, "questions": questions, "provider": provider}
     job = build_job(keys | given | {"input": "memory://", "output": {**output, "path": "memory://"}})
     frame = Frame(table, job)
-    await label_rows(job, frame, frame, Options(kind="label", offline=offline, refresh=refresh, cluster=cluster))
+    table_id = frame.digest() if refresh else ""
+    options = Options(kind="label", offline=offline, refresh=refresh, table=table_id, cluster=cluster)
+    await label_rows(job, frame, frame, options)
     labeled: Table = frame.labeled()
     return labeled
 

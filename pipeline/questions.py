@@ -25,7 +25,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Settings(BaseModel):
     """A frozen record of what a user wrote, in which an unknown key is an error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 class _Question(Settings):
@@ -85,6 +87,13 @@ class Choice(_Question):
     type: Literal["choice"] = "choice"
     criteria: dict[str, Text | None] | list[str] = Field(description="2 to 255 options, each with a description.")
 
+    @field_validator("criteria", mode="before")
+    @classmethod
+    def _no_dashes(cls, criteria: object) -> object:
+        if isinstance(criteria, list) and any(isinstance(option, dict) for option in criteria):
+            raise ValueError("is a list of maps. Write each option as `name: description`, without a dash")
+        return criteria
+
     @field_validator("criteria")
     @classmethod
     def _options(cls, criteria: dict[str, Text | None] | list[str]) -> dict[str, Text | None]:
@@ -123,6 +132,8 @@ class Score(_Question):
     def _levels(cls, criteria: list[Text]) -> list[Text]:
         if not 2 <= len(criteria) <= 10:
             raise ValueError(f"has {len(criteria)} level(s). Give a score 2 to 10 levels, lowest first")
+        if any(not level or criteria.count(level) > 1 for level in criteria):
+            raise ValueError("has a level that is empty or listed twice. Give each its own words")
         return criteria
 
     @property

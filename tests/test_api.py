@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -71,7 +72,7 @@ def test_question_classes_ask_the_same_as_the_job_file(project, keys):
 
 
 def test_each_exit_code_has_its_exception(sim, keys):
-    frame = pd.DataFrame({"text": texts(100), "mixed": [1, "a"] * 50})
+    frame = pd.DataFrame({"text": texts(100), "mixed": [1, object()] * 50})
     for wrong in ({"state": "txt"}, {"state": "mixed"}, {"bugdet": {}}, {"output": "a.csv"}):
         with pytest.raises(pipeline.JobError):
             pipeline.label(frame, **keys | wrong)
@@ -94,3 +95,21 @@ def test_a_fresh_process_can_run_again_and_again_from_threads_that_end(project):
     """
     subprocess.run([sys.executable, "-c", code, project.rows(texts(3)).job], check=True, timeout=60)
     assert project.sim.calls == 12
+
+
+def test_a_rows_state_depends_on_no_other_row(sim, keys):
+    states = [{"a": "x"}, {"b": [np.int64(1), pd.NA]}, "plain", 5, None]
+    assert pipeline.label(pd.DataFrame({"text": states}), **keys)["jev_status"].tolist() == ["ok"] * 4 + ["empty"]
+    pipeline.label(pd.DataFrame({"text": states[:1]}), **keys)
+    pipeline.label(pd.DataFrame({0: pd.period_range("2027-02", periods=1, freq="M")}), **keys | {"state": 0})
+    sent = sorted((call.body["state"] for call in sim.log), key=str)
+    assert sent == ["2027-02", "5", "plain", {"a": "x"}, {"b": [1, None]}]
+
+
+def test_one_tables_stopped_refresh_is_not_anothers(sim, keys):
+    one, other = (pd.DataFrame({"text": texts(50, start)}) for start in (0, 50))
+    with pytest.raises(pipeline.BudgetReached):
+        pipeline.label(one, **keys, refresh=True, budget={"run_usd": 0.0003})
+    for table, refresh in ((other, False), (other, True), (one, True)):
+        pipeline.label(table, **keys, refresh=refresh)
+    assert sim.calls == 150

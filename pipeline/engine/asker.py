@@ -53,7 +53,7 @@ class Asker:
                 for ask in self._answered(call, reply):
                     await self.submit([ask])
         except asyncio.CancelledError:
-            if call.faults and call.asks[0].record is None:
+            if call.faults and not call.asks[0].is_done:
                 self._billing.note_failure(call.asks[0], "stopped")
             raise
         except Exception as error:
@@ -75,11 +75,13 @@ class Asker:
             self.on_reply(call, reply)
         to_audit = []
         for position, ask in enumerate(call.asks):
-            if ask.record is None:
+            if ask.is_audited and call.request.layout != "none":
                 to_audit.append(ask)
             else:
                 fault = reply.faults.get(position)
                 self._finish(ask, fault and f"malformed: {fault}")
+        if len(to_audit) == len(call.asks):
+            return to_audit  # the audit is their judge
         if len(reply.faults) == len(call.asks):
             self._judge(call, f"malformed: {reply.faults[0]}")
         else:
@@ -95,5 +97,5 @@ class Asker:
         self.finished += 1
 
     def _judge(self, call: Call, error: str | None) -> None:
-        if not call.asks[0].failed_before:
-            self._health.judge_rows(error)
+        if new_rows := sum([not ask.failed_before for ask in call.asks]):
+            self._health.judge_rows(new_rows, error)

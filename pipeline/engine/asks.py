@@ -19,7 +19,8 @@ class Ask(Struct, eq=False, gc=False):
     digest: bytes
     questions: tuple[str, ...]
     state_tokens: float
-    failed_before: bool
+    failed_before: str | None
+    """The code that it failed with in an earlier run."""
 
     is_audited: bool = False
     packed_answers: list[float] | None = None

@@ -1,12 +1,11 @@
 """Whether packed answers agree with unpacked ones, measured on the job's own rows."""
 
-from heapq import nsmallest
-from math import isnan, sqrt
+from math import isnan, log, sqrt
 
 import numpy as np
 
 from pipeline.engine.asks import Ask, Call
-from pipeline.engine.forecast import AUDITED_SHARE, Forecast, Survey, first_audit_rows
+from pipeline.engine.forecast import AUDITED_SHARE, Forecast, first_audit_rows
 from pipeline.engine.packs import Packs
 from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
@@ -18,7 +17,9 @@ from pipeline.tables.sources import Source
 
 _MIN_AGREEMENT = {"isolated": 0.95, "shared": 0.90}
 _MOST_ROUNDS = 5
+_AUDITS_TO_REPAY = 3
 _PROOF_Z = 2.6  # stricter than the interval that is shown, because the evidence is looked at again and again
+_TURN_LOG_ODDS = log(10_000)
 
 
 def wilson_interval(hits: int, count: int, z: float = 1.96) -> tuple[float, float]:
@@ -32,10 +33,15 @@ class Evidence:
     def __init__(self, min_agreement: float) -> None:
         self.counts: dict[str, tuple[int, int]] = {}
         self._least = min_agreement
+        self._turns: dict[str, float] = {}
 
     def add(self, question: str, agrees: bool) -> None:
         hits, count = self.counts.get(question, (0, 0))
         self.counts[question] = hits + agrees, count + 1
+        # A CUSUM test of "half of what the minimum promises" against the minimum: a good start cannot hide a turn.
+        least = min(max(self._least, 0.01), 0.995)
+        step = log(0.5) if agrees else log((1 - least / 2) / (1 - least))
+        self._turns[question] = max(0.0, self._turns.get(question, 0.0) + step)
 
     def shortfall(self, *, z: float = _PROOF_Z) -> str | None:
         """Words for a question whose agreement is below the minimum by `z` standard errors, if there is one."""
@@ -44,6 +50,10 @@ class Evidence:
                 return (
                     f"packed answers to {question!r} agreed with unpacked ones on {hits / count:.1%} of {count} rows, "
                     f"below `packing.min_agreement` of {self._least:g}"
+                )
+            if self._turns[question] > _TURN_LOG_ODDS:
+                return (
+                    f"packed answers to {question!r} fell far below `packing.min_agreement` on the latest audited rows"
                 )
         return None
 
@@ -63,18 +73,26 @@ class Audit:
         self._is_in_bulk = False
         self._estimated = self._billed = self._if_alone = 0.0
 
-    def draw_rounds(self, pages: Pages, source: Source) -> list[list[Ask]]:
+    def draw_rounds(self, pages: Pages, source: Source, left_usd: float) -> list[list[Ask]]:
         """Samples of the whole input to ask both ways; none if packing would not repay them. Hashes are the seed."""
-        forecast = Forecast(self._job, self._packs.layout, self._provider, self._sizes)
-
-        def is_packed(ask: Ask) -> bool:
-            forecast.add(ask)
-            return self._packs.packed_size(ask) is not None
-
         size = first_audit_rows(self._job)
-        sample = nsmallest(size * _MOST_ROUNDS, filter(is_packed, Survey().asks(pages, source)), lambda ask: ask.digest)
-        if not forecast.totals()[2]:
+        sample: list[Ask] = []
+        ceiling = None
+        for page in pages.read(source):
+            sample += filter(self._packs.packed_size, page.new_asks({}, below=ceiling))
+            sample = sorted({ask.digest: ask for ask in sample}.values(), key=lambda ask: ask.digest)
+            del sample[size * _MOST_ROUNDS :]
+            ceiling = sample[-1].digest if len(sample) == size * _MOST_ROUNDS else None
+        forecast = Forecast(self._job, self._packs.layout, self._provider, self._sizes)
+        for ask in sample:
+            forecast.add(ask)
+        # Hashes are spread evenly, so the ceiling tells what share of all the asks the sample is.
+        if not forecast.totals(scale=256 ** len(ceiling) / int.from_bytes(ceiling) if ceiling else 1).packs:
             self._give_up("too few rows that gain from packing were left to repay its audit")
+        audit_tokens = sum(self._sizes.alone(ask.questions, ask.state_tokens) for ask in sample[:size])
+        if left_usd < _AUDITS_TO_REPAY * audit_tokens * (self._provider.usd_per_million_input_tokens or 0) / 1e6:
+            self._give_up("too little of the budget was left to repay its audit")
+        if self.summary.unpacked_because:
             return []
         return [sample[start : start + size] for start in range(0, len(sample), size)]
 

@@ -1,8 +1,8 @@
 """What a call may cost, what it did cost, and whose rows and questions that belongs to."""
 
 from functools import cache
-from itertools import accumulate, pairwise
-from math import nan
+from itertools import accumulate, chain, islice, pairwise
+from math import isnan, nan
 
 from msgspec import json
 
@@ -37,13 +37,14 @@ class Billing:
         """The most that the call should cost. It follows the bills, should the service charge above the price."""
         listed = self.usd_per_token or 0.0
         if self._worst_usd_per_token is None:
-            return (call.tokens + call.slack_tokens) * listed * _FIRST_MARGIN
+            return (call.tokens * _FIRST_MARGIN + call.slack_tokens) * listed
         return (call.tokens + call.slack_tokens) * max(listed, self._worst_usd_per_token) * _MARGIN
 
     def settle(self, call: Call, reply: Reply, reserved_usd: float) -> None:
         """Enter the reply's cost and its answers, together."""
         tokens = reply.input_tokens
         listed = None if tokens is None or self.usd_per_token is None else tokens * self.usd_per_token
+        listed = 0.0 if self.usd_per_token == 0 else listed
         cost = listed if reply.cost_usd is None else reply.cost_usd
         # A gateway may report only its own fee, so the cap is charged no less than the list price.
         charged = max(cost or 0.0, reserved_usd if tokens is None else listed or 0.0)
@@ -83,18 +84,28 @@ class Billing:
 
     def _hand_out(self, call: Call, reply: Reply, cost_usd: float) -> None:
         form = self._form(call.request.questions, call.request.layout, reply.model)
-        records = self._books.records[form]
         parts = zip(_split(reply.input_tokens, call), _split(reply.output_tokens, call), call.row_tokens, strict=True)
-        for ask, answers, (tokens_in, tokens_out, weight) in zip(call.asks, reply.answers, parts, strict=True):
+        for position, (tokens_in, tokens_out, weight) in enumerate(parts):
+            ask, answers, kept = call.asks[position], reply.answers[position], form
             share_usd = cost_usd * (weight / call.tokens)
             ask.input_tokens += tokens_in
             ask.output_tokens += tokens_out
             ask.cost_usd += share_usd
             if ask.is_audited and form.layout != "none":
                 ask.packed_answers = answers
-            else:
-                ask.form, ask.record = form, Record.of(ask.digest, reply.request_id, share_usd, answers)
-                records.append(ask.record)
+                continue
+            if position in reply.faults:  # a gap must not replace an answer that is stored already
+                names, answers = self._without_gaps(ask.questions, answers)
+                kept = self._form(names, form.layout, reply.model)
+            if answers:
+                ask.form, ask.record = kept, Record.of(ask.digest, reply.request_id, share_usd, answers)
+                self._books.records[kept].append(ask.record)
+
+    def _without_gaps(self, names: tuple[str, ...], answers: list[float]) -> tuple[tuple[str, ...], list[float]]:
+        numbers = iter(answers)
+        by_name = {name: list(islice(numbers, self._questions[name].width)) for name in names}
+        given = {name: answer for name, answer in by_name.items() if not isnan(answer[0])}
+        return tuple(given), list(chain(*given.values()))
 
     def _line(self, call: Call, basis: Basis, model: str) -> Line:
         is_audit = call.asks[0].packed_answers is not None

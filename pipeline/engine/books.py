@@ -38,7 +38,7 @@ class Books:
         self._first_day = ledger.now().date().isoformat()
         self._open_calls = self._peak_calls = self._spare_calls = 0
         self._open_usd = self._spare_usd = self._next_usd = 0.0
-        self._tightest_cap = ""
+        self.left_usd, self._tightest_cap = inf, ""
         self._is_short = False
         self._turn = asyncio.Lock()
         self._changed, self._is_low = asyncio.Event(), asyncio.Event()
@@ -70,8 +70,9 @@ class Books:
         if self._is_short and self._next_usd > self._spare_usd:
             if was_idle:
                 raise BudgetReached(
-                    f"`budget.{self._tightest_cap}` of ${self._caps[self._tightest_cap]:g} is reached. What was "
-                    "bought is stored: run the same command when the budget allows, or raise it."
+                    f"`budget.{self._tightest_cap}` of ${self._caps[self._tightest_cap]:g} is reached: the "
+                    f"next call could cost ${self._next_usd:.6f}, and ${max(self.left_usd, 0):.6f} is left. "
+                    "Run the same command when the budget allows, or raise it, and it carries on."
                 )
             await asyncio.sleep(_COMMIT_WITHIN_S)  # open calls usually settle for less than they reserved
 
@@ -118,12 +119,8 @@ class Books:
             ledger.release_hold(db, name, run, since_day=self._first_day)
             ledger.add_lines(db, name, run, self._price, lines)
             if hold is not None:
-                hold.charged_usd = max(taken_usd, min(hold.charged_usd, self._left_usd()))
+                if self._caps:
+                    used = ledger.budget_used(db, name, run)
+                    self.left_usd, self._tightest_cap = min((cap - used[key], key) for key, cap in self._caps.items())
+                hold.charged_usd = max(taken_usd, min(hold.charged_usd, self.left_usd))
                 ledger.add_lines(db, name, run, self._price, {self._hold: hold})
-
-    def _left_usd(self) -> float:
-        if not self._caps:
-            return inf
-        used = ledger.budget_used(self._db, self._job.name, self._run)
-        left_usd, self._tightest_cap = min((cap - used[key], key) for key, cap in self._caps.items())
-        return left_usd

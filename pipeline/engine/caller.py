@@ -84,21 +84,22 @@ class Caller:
         try:
             return await self._attempt(call, ticket)
         except PassingError as fault:
-            latest = fault
-        # tenacity is set up only now, since most calls never need it.
-        async for attempt in AsyncRetrying(
+            unseen = [fault]
+
+        async def again() -> Reply:
+            if unseen:  # tenacity is set up only now, since most calls never need it, so it is shown the first fault
+                raise unseen.pop()
+            ticket = await self.admit(call)
+            self._summary.retries += 1
+            return await self._attempt(call, ticket)
+
+        policy = AsyncRetrying(
             retry=retry_if_exception_type(PassingError),
             stop=lambda _: call.tries_used >= TRIES,
             wait=_wait_s,
             reraise=True,
-        ):
-            with attempt:
-                if attempt.retry_state.attempt_number == 1:
-                    raise latest
-                ticket = await self.admit(call)
-                self._summary.retries += 1
-                return await self._attempt(call, ticket)
-        raise latest
+        )
+        return await policy(again)
 
     async def _attempt(self, call: Call, ticket: Ticket) -> Reply:
         if self.stopped.done():
@@ -149,7 +150,7 @@ class Caller:
         elif fault.code == "timeout":
             self.window.shrink(0.9)
         call.tries_used += self._health.failed(
-            fault, now, is_first_fault=call.faults == 0, failed_before=call.asks[0].failed_before
+            fault, now, is_first_fault=call.faults == 0, failed_before=bool(call.asks[0].failed_before)
         )
         call.faults += not is_refusal
         call.tries_used += is_refusal and len(call.asks) > 1  # a pack may be more than the service takes at once

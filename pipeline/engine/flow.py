@@ -45,13 +45,16 @@ class Flow:
         return max(0, self._rows_read - self._asks_made + (self._asker.finished if self._asker else 0))
 
     def close(self) -> None:
+        self._pages.is_closed = True
         for thread in (self._reader, self._writer):
             thread.shutdown(cancel_futures=True)
 
     async def audit_first(self, audit: Audit) -> None:
         """Ask samples both ways. Their rows find these asks open when their turn comes, and take their bills."""
         loop = asyncio.get_running_loop()
-        for sample in await loop.run_in_executor(self._reader, audit.draw_rounds, self._pages, self._source):
+        await self._books.commit()  # which finds what the budget has left
+        arguments = self._pages, self._source, self._books.left_usd
+        for sample in await loop.run_in_executor(self._reader, audit.draw_rounds, *arguments):
             for ask in sample:
                 ask.is_audited, ask.has_payer = True, False
                 self._open_asks[ask.digest] = ask

@@ -1,18 +1,13 @@
-"""What a run has yet to ask, found by reading the input as the run would, and what that takes in each layout."""
+"""What asks take in one layout: requests, tokens and time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pipeline.engine.asks import Ask, Call
 from pipeline.engine.packs import Packs
-from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
 from pipeline.job.schema import Job, Layout
 from pipeline.providers.base import Provider
-from pipeline.store.seen import Seen
-from pipeline.tables.sources import Source
 
 AUDITED_SHARE = 0.01
 _FIRST_AUDIT_ROWS = 200
@@ -23,21 +18,14 @@ def first_audit_rows(job: Job) -> int:
     return max(1, round(_FIRST_AUDIT_ROWS / job.packing.rows)) * job.packing.rows
 
 
-class Survey:
-    """Counts rows while it lists the asks."""
-
-    def __init__(self) -> None:
-        self.rows = self.empty = self.unanswered = 0
-
-    def asks(self, pages: Pages, source: Source) -> Iterator[Ask]:
-        with closing(Seen()) as seen:
-            for page in pages.read(source):
-                asks = page.new_asks({})
-                self.rows += len(page.slots)
-                self.empty += int((page.slots < 0).sum())
-                self.unanswered += int(np.isin(page.slots, list(page.asks)).sum())
-                repeated = seen.add([ask.digest for ask in asks]) if asks else set()
-                yield from (ask for place, ask in enumerate(asks) if place not in repeated)
+class Totals(NamedTuple):
+    requests: int
+    tokens: float
+    packs: bool
+    """Whether the run would pack: it does only where that repays the audit."""
+    seconds: float | None
+    """What the job's limits allow; None where it sets none."""
+    bound_by: str | None
 
 
 class Forecast:
@@ -66,32 +54,23 @@ class Forecast:
             self._packed += len(group)
             self._packed_tokens_alone += alone
 
-    def totals(self) -> tuple[int, float, bool]:
-        """Requests, input tokens, and whether the run would pack: it does only where that repays the audit."""
+    def totals(self, *, scale: float = 1) -> Totals:
+        """With the audit included, for `scale` times the asks that were added."""
         for group in self._packs.flush():
             self._count(group)
-        first = min(self._packed, first_audit_rows(self._job))
-        audited = round(first + AUDITED_SHARE * (self._packed - first))
-        requests = self._requests + audited
-        tokens = self._tokens + audited * self._packed_tokens_alone / max(self._packed, 1)
-        packed_s, alone_s = (self._limited(*each)[0] or 0 for each in ((requests, tokens), self._unpacked))
-        if self._packed and (tokens < self._tokens_alone or packed_s < alone_s):
-            return requests, tokens, True
-        return *self._unpacked, False
+        first = min(scale * self._packed, first_audit_rows(self._job))
+        audited = first + AUDITED_SHARE * (scale * self._packed - first)
+        audit_tokens = audited * self._packed_tokens_alone / max(self._packed, 1)
+        packed = self._timed(scale * self._requests + audited, scale * self._tokens + audit_tokens, packs=True)
+        alone = self._timed(scale * self._asks, scale * self._tokens_alone, packs=False)
+        gains = packed.tokens < alone.tokens or (packed.seconds or 0) < (alone.seconds or 0)
+        return packed if self._packed and gains else alone
 
-    def duration(self) -> tuple[float | None, str | None]:
-        """The seconds that the job's limits allow, and the limit that binds; None where it sets none."""
-        return self._limited(*self.totals()[:2])
-
-    @property
-    def _unpacked(self) -> tuple[int, float]:
-        return self._asks, self._tokens_alone
-
-    def _limited(self, requests: int, tokens: float) -> tuple[float | None, str | None]:
+    def _timed(self, requests: float, tokens: float, *, packs: bool) -> Totals:
         limits = self._job.limits
         times = []
         if limits.requests_per_minute:
             times.append((60 * requests / limits.requests_per_minute, "requests_per_minute"))
         if limits.tokens_per_second:
             times.append((tokens / limits.tokens_per_second, "tokens_per_second"))
-        return max(times) if times else (None, None)
+        return Totals(round(requests), tokens, packs, *(max(times) if times else (None, None)))

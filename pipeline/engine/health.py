@@ -9,7 +9,7 @@ _FAILURES_TO_PAUSE = 8
 _LONGEST_PAUSE_S = 2.0
 _NEVER_THE_ROW = {"unreachable", "http_402", "http_502", "http_503", "http_529"}
 _UNUSABLE_TO_STOP = 50
-_REJECTED_TO_STOP = 250
+_REJECTED_TO_STOP = 500
 
 
 class Health:
@@ -23,6 +23,7 @@ class Health:
         self._pause_s = 0.0
         self._failing_since: float | None = None
         self._down_since: float | None = None
+        self._long_wait: tuple[float, PassingError] | None = None
         self._bad_rows = {"unusable": 0, "rejected": 0}
         self._patience = {
             "unusable": _UNUSABLE_TO_STOP,
@@ -47,6 +48,8 @@ class Health:
         self._failures_in_a_row = 0
         self._pause_s = self.paused_until = 0.0
         self._failing_since = self._down_since = self.last_fault = None
+        if self._long_wait and now < self._long_wait[0]:  # a call is still waiting as it was told
+            self._failing_since, self.last_fault = now, self._long_wait[1]
         return paused_s
 
     def failed(self, fault: PassingError, now: float, *, is_first_fault: bool, failed_before: bool) -> bool:
@@ -57,6 +60,8 @@ class Health:
         self._failures_in_a_row += is_refusal or (is_first_fault and is_telling)
         if self._failing_since is None:
             self._failing_since = now
+        if fault.wait_s and fault.wait_s > NO_SUCCESS_S:
+            self._long_wait = now + fault.wait_s, fault
         if self.is_paused and fault.wait_s:
             self.paused_until = max(self.paused_until, now + fault.wait_s)
         is_outage = self.is_paused or fault.code == "unreachable" or (is_telling and not self.has_answered)
@@ -76,14 +81,14 @@ class Health:
                     "Check its status and `provider.url`, then run the same command."
                 )
 
-    def judge_rows(self, error: str | None) -> None:
+    def judge_rows(self, rows: int, error: str | None) -> None:
         """Note how a call's new rows ended. Raises RunStopped when nearly all of them fail."""
         if error is None:
             for kind, count in self._bad_rows.items():
                 self._bad_rows[kind] = max(0, count - 10)
         elif not error.startswith("too_long"):
             kind = "rejected" if error.startswith(("blocked", "refused", "invalid_state")) else "unusable"
-            self._bad_rows[kind] += 1
+            self._bad_rows[kind] += min(rows, 20)  # one bad pack is not enough
             if self._bad_rows[kind] > self._patience[kind]:
                 raise RunStopped(
                     f"Nearly every row is failing ({error}). Check the provider and the questions, "

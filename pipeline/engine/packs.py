@@ -11,6 +11,7 @@ from pipeline.providers.tokens import REQUEST_TOKENS
 
 _ESTIMATE_MARGIN = 1.1
 _PACK_SECONDS = 0.25  # a larger part of the token rate would not fit in the service's burst
+_SPOILS_A_PACK = {"blocked", "invalid_state", "too_long"}
 _NOTHING = Size(REQUEST_TOKENS, 0, 0, 100)
 
 
@@ -27,9 +28,9 @@ class Packs:
         if (row := self.packed_size(ask)) is None:
             return [ask]
         pack, size = self._open.get(ask.questions) or ([], _NOTHING)
-        grown, ready = _with(size, row), None
+        grown, ready = size + row, None
         if pack and (len(pack) == self._rows or not self._fits(grown)):
-            ready, pack, grown = pack, [], _with(_NOTHING, row)
+            ready, pack, grown = pack, [], _NOTHING + row
         pack.append(ask)
         self._open[ask.questions] = pack, grown
         return ready
@@ -41,7 +42,7 @@ class Packs:
 
     def packed_size(self, ask: Ask) -> Size | None:
         """What the ask adds to a pack; None if it is better sent alone."""
-        if self.layout == "none" or ask.failed_before:
+        if self.layout == "none" or ask.failed_before in _SPOILS_A_PACK:
             return None
         row = self._sizes.row(ask.questions, self.layout, ask.state_tokens, len(ask.state))
         if row.tokens <= self._sizes.alone(ask.questions, ask.state_tokens):
@@ -57,7 +58,3 @@ class Packs:
             and (rate is None or size.tokens <= rate * _PACK_SECONDS)
             and size.fits(self._provider, margin=_ESTIMATE_MARGIN)
         )
-
-
-def _with(pack: Size, row: Size) -> Size:
-    return Size(pack[0] + row[0], pack[1] + row[1], max(pack[2], row[2]), pack[3] + row[3])

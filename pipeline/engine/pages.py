@@ -49,6 +49,8 @@ class Pages:
 
     def __init__(self, job: Job, provider: Provider, db: sqlite3.Connection, *, run: int = -1, first_run: int = 0):
         self.job, self.run = job, run
+        self.is_closed = False
+        """Set it to end a reading that another thread has under way."""
         self.schema = label_schema(job)
         distinct = job.distinct_questions
         self.names = tuple(distinct)
@@ -59,6 +61,8 @@ class Pages:
 
     def read(self, source: Source) -> Iterator["Page"]:
         for chunk in source.chunks(max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))):
+            if self.is_closed:
+                return
             page = Page(self, chunk)
             for found in self._finder.find(page.digests):
                 page.fill(found)
@@ -86,7 +90,7 @@ class Page:
         self._request_of = np.full(shape, -1, np.int32)
         self._forms: list[Form] = []
         self._request_ids: list[str | None] = []
-        self._failed_before = np.zeros(shape[0], bool)
+        self._failed_before: dict[int, str] = {}
         self._errors: dict[int, str] = {}
 
     def weight_bytes(self) -> int:
@@ -98,7 +102,7 @@ class Page:
         """Take in these records. Of two answers to a question, the later run's stands."""
         form = found.form
         if form.layout == FAILED:
-            self._failed_before[found.slots] = True
+            self._failed_before.update(dict.fromkeys(found.slots.tolist(), form.model))
             reason = "set `max_state_chars` to cut it" if form.model == "too_long" else "see that row"
             error = f"{form.model}: an earlier row with the same state failed; {reason}"
             self._errors.update(dict.fromkeys(found.slots[found.runs == self._pages.run].tolist(), error))
@@ -106,9 +110,7 @@ class Page:
         edges = self._pages.edges
         for field, start in zip(form.fields, accumulate((f.width for f in form.fields), initial=1), strict=False):
             if (place := self._pages.place_of.get(field.question)) is not None:
-                taken = np.flatnonzero(
-                    ~np.isnan(found.numbers[:, start]) & (found.runs >= self._runs[found.slots, place])
-                )
+                taken = np.flatnonzero(found.runs >= self._runs[found.slots, place])
                 slots = found.slots[taken]
                 self._numbers[slots, edges[place] : edges[place + 1]] = found.numbers[
                     taken, start : start + field.width
@@ -120,23 +122,26 @@ class Page:
         self._forms.append(form)
         self._request_ids += found.request_ids
 
-    def new_asks(self, open_asks: dict[bytes, Ask]) -> list[Ask]:
-        """Ask for what is missing, unless `open_asks` has the state already. The new asks are added to it."""
+    def new_asks(self, open_asks: dict[bytes, Ask], *, below: bytes | None = None) -> list[Ask]:
+        """Ask for what is missing, unless `open_asks` has the state already. The new asks are added to it.
+
+        With `below`, only states with a lower hash count.
+        """
         missing = self._form_of[:-1] < 0
         wanted = missing.sum(axis=1) > 0
         wanted[list(self._errors)] = False
         if open_asks:
             wanted |= np.fromiter(map(open_asks.__contains__, self.digests), bool, len(self.digests))
+        if below is not None:
+            wanted &= np.fromiter(map(below.__gt__, self.digests), bool, len(self.digests))
         slots = np.flatnonzero(wanted)
         names_of: dict[tuple[bool, ...], tuple[str, ...]] = {}
         new = []
-        for slot, lacks, failed_before in zip(
-            slots.tolist(), map(tuple, missing[slots].tolist()), self._failed_before[slots].tolist(), strict=True
-        ):
+        for slot, lacks in zip(slots.tolist(), map(tuple, missing[slots].tolist()), strict=True):
             digest, state = self.digests[slot], self._states[slot]
             if (ask := open_asks.get(digest)) is None:
                 names = names_of.get(lacks) or names_of.setdefault(lacks, tuple(compress(self._pages.names, lacks)))
-                ask = open_asks[digest] = Ask(state, digest, names, state_tokens(state), failed_before)
+                ask = open_asks[digest] = Ask(state, digest, names, state_tokens(state), self._failed_before.get(slot))
                 new.append(ask)
             if not ask.has_payer:
                 ask.has_payer = True

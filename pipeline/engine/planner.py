@@ -1,21 +1,29 @@
 """What a run would ask, cost and take. Nothing is sent or written."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, get_args
 
-from msgspec import Struct, json
+import numpy as np
+from msgspec import Struct, json, structs
 
-from pipeline.engine.forecast import Forecast, Survey
+from pipeline.engine.asks import Ask
+from pipeline.engine.forecast import Forecast, Totals
 from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
 from pipeline.job.schema import Job, Layout
 from pipeline.providers.registry import build_provider
 from pipeline.store import ledger
 from pipeline.store.database import open_store, store_file
+from pipeline.store.seen import Seen
+from pipeline.tables.corrections import read_corrections
+from pipeline.tables.formats import output_format
+from pipeline.tables.places import place_of
 from pipeline.tables.sinks import output_schema
 from pipeline.tables.sources import Source
 
 
-class Cost(Struct, frozen=True, kw_only=True):
+class Cost(Struct, frozen=True):
     """Dollars are None without a known price; seconds are None unless the job sets a rate limit."""
 
     requests: int
@@ -41,13 +49,33 @@ class Plan(Cost, frozen=True, kw_only=True):
     example_request: Any
 
 
+class _Survey:
+    """Counts rows while it lists the asks."""
+
+    def __init__(self) -> None:
+        self.rows = self.empty = self.unanswered = 0
+
+    def asks(self, pages: Pages, source: Source) -> Iterator[Ask]:
+        with closing(Seen()) as seen:
+            for page in pages.read(source):
+                asks = page.new_asks({})
+                self.rows += len(page.slots)
+                self.empty += int((page.slots < 0).sum())
+                self.unanswered += int(np.isin(page.slots, list(page.asks)).sum())
+                repeated = seen.add([ask.digest for ask in asks]) if asks else set()
+                yield from (ask for place, ask in enumerate(asks) if place not in repeated)
+
+
 def plan_job(job: Job, source: Source) -> Plan:
     provider = build_provider(job)
+    read_corrections(job)
+    if not (output := place_of(job.output.path)).is_folder:
+        output_format(output)
     sizes = Sizes(job.distinct_questions)
     compares = job.packing.layout == "none" and not provider.batch_rows
     layouts: tuple[Layout, ...] = get_args(Layout) if compares else ("none", job.packing.layout)
     forecasts = {layout: Forecast(job, layout, provider, sizes) for layout in layouts}
-    survey, asks, too_long = Survey(), 0, 0
+    survey, asks, too_long = _Survey(), 0, 0
     file = store_file(job.store)
     with open_store(file if file.exists() else None) as db:
         pages = Pages(job, provider, db)
@@ -58,11 +86,11 @@ def plan_job(job: Job, source: Source) -> Plan:
             for forecast in forecasts.values():
                 forecast.add(ask)
         used = ledger.budget_used(db, job.name, None)
-    costs = {layout: _cost(forecast, provider.usd_per_million_input_tokens) for layout, forecast in forecasts.items()}
+    costs = {layout: _cost(each.totals(), provider.usd_per_million_input_tokens) for layout, each in forecasts.items()}
     own = costs[job.packing.layout]
     example = forecasts[job.packing.layout if own.packs else "none"].first_call
     return Plan(
-        **{key: getattr(own, key) for key in Cost.__struct_fields__},
+        *structs.astuple(own),
         rows=survey.rows,
         empty=survey.empty,
         reused=survey.rows - survey.empty - asks,
@@ -75,10 +103,7 @@ def plan_job(job: Job, source: Source) -> Plan:
     )
 
 
-def _cost(forecast: Forecast, usd_per_million: float | None) -> Cost:
-    requests, tokens, packs = forecast.totals()
-    seconds, bound_by = forecast.duration()
-    usd = None if usd_per_million is None else round(tokens) * usd_per_million / 1e6
-    return Cost(
-        requests=requests, input_tokens=round(tokens), cost_usd=usd, seconds=seconds, bound_by=bound_by, packs=packs
-    )
+def _cost(totals: Totals, usd_per_million: float | None) -> Cost:
+    tokens = round(totals.tokens)
+    usd = None if usd_per_million is None else tokens * usd_per_million / 1e6
+    return Cost(totals.requests, tokens, usd, totals.seconds, totals.bound_by, totals.packs)

@@ -43,6 +43,8 @@ class Options:
     kind: runs.Kind = "run"
     offline: bool = False
     refresh: bool = False
+    table: str = ""
+    """Tells one table in memory from another, so that a stopped refresh resumes only for its own."""
     on_progress: Callable[[Progress], None] | None = None
     cluster: Any = None
     """A scheduler's address or a `distributed.Client`, in place of the job's `cluster`."""
@@ -91,7 +93,7 @@ class _Run:
         self._job, self._source, self._options, self._summary, self._db = job, source, options, summary, db
         self._started, self._started_cpu = monotonic(), process_time()
         self._is_local = bool(provider.batch_rows)
-        self._refreshed = f"{options.kind} {job.output.path}"
+        self._refreshed = f"{options.kind} {options.table or job.output.path}"
         price, sizes = provider.usd_per_million_input_tokens, Sizes(job.distinct_questions)
         run = summary.run = runs.start_run(db, job, options.kind)
         first_run = runs.begin_refresh(db, job.name, self._refreshed, run) if options.refresh else 0
@@ -199,15 +201,16 @@ class _Run:
         summary.outcome, summary.seconds = outcome, monotonic() - self._started
         summary.skipped_lines, summary.bound_by = self._source.skipped_lines, self._bound_by()
         summary.packing = self._audit.conclude(summary.cost_usd) if self._audit else None
-        self._report()
+        if summary.unknown_calls and not summary.input_tokens and not summary.cost_usd:
+            summary.cost_usd = None
         # Answers and spend are in the store already; failing to add this note must not change how the run ended.
         with suppress(sqlite3.Error):
             if outcome in {"complete", "failed_rows"}:
                 for last in runs.finished_runs(self._db, name, limit=1 if self._options.kind == "run" else 0):
                     summary.changes = describe_changes(json.decode(last.summary, type=Summary), summary)
-                if self._options.refresh:
-                    runs.end_refresh(self._db, name, self._refreshed)
+                runs.end_refresh(self._db, name, self._refreshed, is_done=self._options.refresh)
             runs.end_run(self._db, summary.run, outcome, json.encode(summary))
+        self._report()
 
     def _bound_by(self) -> str:
         seconds, waited_s = self._summary.seconds, self._caller.waited_s

@@ -14,17 +14,14 @@ class Sample(Source):
     """Every row draws a number and the lowest are kept, so a smaller sample is part of a larger one."""
 
     def __init__(self, source: Source, rows: int) -> None:
-        self._source, self._rows = source, rows
-        self._cut: float | None = None
+        self._source = source
         self.schema, self.files, self.partition_columns = source.schema, source.files, source.partition_columns
-        self.rows_estimate = min(rows, source.rows_estimate or rows)
+        draws, lowest = np.random.default_rng(_SEED), np.empty(0)
+        for chunk in source.chunks(1 << 16):
+            lowest = np.sort(np.r_[lowest, draws.random(chunk.rows.num_rows)])[:rows]
+        self._cut, self.rows_estimate = lowest.max(initial=0), len(lowest)
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
-        if self._cut is None:
-            draws, lowest = np.random.default_rng(_SEED), np.empty(0)
-            for chunk in self._source.chunks(1 << 16):
-                lowest = np.sort(np.r_[lowest, draws.random(chunk.rows.num_rows)])[: self._rows]
-            self._cut = float(lowest.max(initial=0))
         draws = np.random.default_rng(_SEED)
         for chunk in self._source.chunks(max_rows):
             if (kept := draws.random(chunk.rows.num_rows) <= self._cut).any():

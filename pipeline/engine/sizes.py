@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple
 
-from msgspec import json
+from msgspec import Struct, json
+from msgspec.structs import astuple
 
 from pipeline.job.schema import Layout
 from pipeline.providers.base import Provider
@@ -16,7 +16,7 @@ _TYPICAL_POSITION = 10
 _ITEM_TOKENS = value_tokens({f"item_{_TYPICAL_POSITION}": ""}) + 1
 
 
-class Size(NamedTuple):
+class Size(Struct, frozen=True, gc=False):
     state_tokens: float
     question_tokens: float
     longest_question_tokens: float
@@ -25,6 +25,14 @@ class Size(NamedTuple):
     @property
     def tokens(self) -> float:
         return self.state_tokens + self.question_tokens
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(
+            self.state_tokens + other.state_tokens,
+            self.question_tokens + other.question_tokens,
+            max(self.longest_question_tokens, other.longest_question_tokens),
+            self.bytes + other.bytes,
+        )
 
     def fits(self, provider: Provider, *, margin: float = 1) -> bool:
         return provider.fits(
@@ -50,7 +58,7 @@ class Sizes:
 
     def row(self, names: tuple[str, ...], layout: Layout, state_tokens: float, state_bytes: int = 0) -> Size:
         """What one row adds to a request."""
-        in_state, in_questions, longest, size = self._without_state(names, layout)
+        in_state, in_questions, longest, size = astuple(self._without_state(names, layout))
         if layout == "isolated":
             copies = len(names)
             return Size(0, in_questions + copies * state_tokens, longest + state_tokens, size + copies * state_bytes)

@@ -38,7 +38,7 @@ def read_document(file: Path) -> Any:
             f"{file}{line}: not valid YAML ({printable(str(error.problem))}). Indent with spaces, and put quotes "
             "around text that holds `: ` or starts with a symbol."
         ) from None
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, KeyError) as error:
         raise JobError(f"{file}: not valid YAML ({printable(str(error))}).") from None
 
 

@@ -52,7 +52,9 @@ def load_job(
 def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
     """Check a job's keys and make its paths absolute."""
     values = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in document.items()}
-    values = {key: value for key, value in values.items() if value is not None or key not in Job.model_fields}
+    # A blank key counts as unset, except where a job file would then run without the budget that it meant to have.
+    optional = Job.model_fields.keys() - ({"budget"} if file else set())
+    values = {key: value for key, value in values.items() if value is not None or key not in optional}
     try:
         job = Job.model_validate({"name": file.stem if file else "python", **values})
         problems = list(_disagreements(job))

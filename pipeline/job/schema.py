@@ -74,7 +74,7 @@ class Budget(Settings):
 class Packing(Settings):
     """Many rows per request."""
 
-    layout: Layout = "none"
+    layout: Layout
     rows: Annotated[int, Field(ge=2, le=1024)] = Field(64, description="The most rows in one request.")
     min_agreement: Share | None = Field(None, description="0.95 for isolated and 0.90 for shared when unset.")
 
@@ -102,7 +102,9 @@ class Job(Settings):
     max_failed_share: Share = Field(0.05, description="Past this share of failed rows, the output is not replaced.")
     max_state_chars: PositiveInt | None = Field(None, description="Cut longer states to this length.")
     store: Name | None = Field(None, description="The folder of stored answers and the ledger.")
-    packing: Annotated[Packing, _short_for(Packing, "layout", Layout)] = Field(default_factory=Packing)
+    packing: Annotated[Packing, _short_for(Packing, "layout", Layout)] = Field(
+        default_factory=lambda: Packing(layout="none")
+    )
     gold: dict[Name, Name] = Field({}, description="For each question, the input column that holds its true label.")
     corrections: Name | None = Field(None, description="A review sheet whose filled cells override answers.")
     cluster: Name | None = Field(None, description="A Dask scheduler's address.")

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import ClassVar, cast
 
 import httpx
-from msgspec import DecodeError
 
 from pipeline.errors import PassingError
 from pipeline.job.schema import Limits, ProviderSettings
@@ -56,7 +55,7 @@ class Hosted(Provider):
         if 200 <= response.status_code < 300:
             try:
                 envelope = decode_envelope(content)
-            except (DecodeError, UnicodeError, RecursionError):
+            except (ValueError, RecursionError):
                 raise PassingError("bad_reply", "the reply is not the JSON of a decision", None, True) from None
             if envelope.answers or not envelope.error:
                 request_id = self.request_id_header and response.headers.get(self.request_id_header)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from json import loads
 from math import nan
 from typing import Annotated, Any
 
@@ -16,7 +17,6 @@ from pipeline.questions import REFUSED, Boolean, Choice, Question
 
 _NOISE = 1e-6
 _Probability = Annotated[float, Meta(ge=0, le=1 + _NOISE)]
-_Count = Annotated[int, Meta(ge=0, le=1 << 40)]
 
 
 class Envelope(Struct, gc=False):
@@ -30,9 +30,9 @@ class Envelope(Struct, gc=False):
 
 
 class _Usage(Struct, gc=False):
-    input_tokens: _Count | None = None
-    output_tokens: _Count | None = None
-    cost: Annotated[float, Meta(ge=0)] | None = None
+    input_tokens: Any = None
+    output_tokens: Any = None
+    cost: Any = None
 
 
 class _Answer(Struct, gc=False):
@@ -45,9 +45,18 @@ class _Answer(Struct, gc=False):
     probabilities: dict[str, _Probability] | None = None
 
 
-decode_envelope = json.Decoder(Envelope).decode
+_decode_envelope = json.Decoder(Envelope).decode
 _decode_usage = json.Decoder(_Usage).decode
 _decode_answer = json.Decoder(_Answer).decode
+
+
+def decode_envelope(content: bytes) -> Envelope:
+    """Raises ValueError or RecursionError for what is not a reply at all."""
+    try:
+        return _decode_envelope(content)
+    except DecodeError:
+        # A server in Python writes NaN bare. That spoils one answer, and must not have the whole call bought again.
+        return _decode_envelope(json.encode(loads(content, parse_constant=str)))
 
 
 class _AnswerReader:
@@ -129,15 +138,23 @@ class Replies:
         usage = _Usage()
         with suppress(DecodeError):
             usage = _decode_usage(envelope.usage)
+        tokens_in, tokens_out, cost = _amount(usage.input_tokens), _amount(usage.output_tokens), _amount(usage.cost)
         return Reply(
             rows,
             faults,
             _short_text(envelope.model) or model,
             _short_text(envelope.id) or request_id,
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cost,
+            None if not tokens_in else round(tokens_in),  # no request is that small, so 0 means "not counted"
+            None if tokens_out is None else round(tokens_out),
+            cost,
         )
+
+
+def _amount(value: Any) -> float | None:
+    try:
+        return amount if 0 <= (amount := float(value)) < 1e9 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _short_text(value: object) -> str | None:

@@ -1,6 +1,7 @@
 """The record of runs: whose they were, how they ended, and which refresh is unfinished."""
 
 import sqlite3
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -67,5 +68,11 @@ def begin_refresh(db: sqlite3.Connection, job: str, output: str, run: int) -> in
     return int(db.execute("SELECT first_run FROM refreshes WHERE job = ? AND output = ?", (job, output)).fetchone()[0])
 
 
-def end_refresh(db: sqlite3.Connection, job: str, output: str) -> None:
-    db.execute("DELETE FROM refreshes WHERE job = ? AND output = ?", (job, output))
+def end_refresh(db: sqlite3.Connection, job: str, output: str, *, is_done: bool) -> None:
+    """Call it when the output is replaced. A refresh that ordinary runs have left lying for a day is given up."""
+    cutoff = (ledger.now() - timedelta(days=1)).isoformat(timespec="seconds")
+    db.execute(
+        "DELETE FROM refreshes WHERE job = ? AND output = ? "
+        "AND (? OR (SELECT started FROM runs WHERE id = first_run) < ?)",
+        (job, output, is_done, cutoff),
+    )

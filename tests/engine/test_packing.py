@@ -106,9 +106,26 @@ def test_agreement_that_falls_during_the_run_ends_the_packing(project):
             project.sim.configure(packed_disagreement=1.0)
 
     project.sim.configure(script=turn_bad, latency_s=0.002)
-    packing = {"layout": "shared", "min_agreement": 0.99}
-    summary = project.rows(texts(3000)).set(packing=packing, limits={"concurrency": 4}).run()
-    assert summary.packing.unpacked_because and set(project.column("jev_packing")[-500:]) == {"none"}
+    summary = project.rows(texts(3000)).set(packing="shared", limits={"concurrency": 4}).run()
+    assert summary.packing.unpacked_because and set(project.column("jev_packing")[-1000:]) == {"none"}
+
+
+def test_packs_that_come_back_unusable_stop_the_run_and_are_packed_again_next_time(project):
+    def spoil(call):
+        is_bulk = project.sim.calls > 195 and len(call.body["questions"]) > 3
+        return {"edit": lambda reply: reply["answers"].clear()} if is_bulk else None
+
+    project.sim.configure(script=spoil)
+    with pytest.raises(pipeline.RunStopped, match="Nearly every row is failing"):
+        project.rows(texts(5000)).set(packing="shared", limits={"concurrency": 2}).run()
+    project.sim.configure(script=None)
+    assert project.run().requests < 330
+
+
+def test_a_budget_too_small_for_the_audit_buys_unpacked_answers(project):
+    with pytest.raises(pipeline.BudgetReached):
+        project.rows(texts(3000)).set(packing="shared", budget={"run_usd": 0.001}).run()
+    assert pipeline.plan(project.job).reused == project.sim.calls > 55
 
 
 @pytest.mark.parametrize(("least", "recorded"), [(0.95, (0.984, 0.973, 0.993)), (0.90, (0.952, 0.942, 0.945))])

@@ -3,6 +3,7 @@
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pytest
 
 import pipeline
 from pipeline.engine import flow, pages
+from pipeline.store import ledger
 from tests.harness import QUESTIONS, Project, texts
 
 RUDE = {"type": "boolean", "instructions": "Is it rude?"}
@@ -158,3 +160,19 @@ def test_a_shift_in_answers_is_mentioned_and_sampling_noise_is_not(labeled):
     assert labeled.rows(texts(300, start=300)).run().changes == []
     urgent = [row["text"] for row in labeled.labeled() if row["urgent"]]
     assert labeled.rows(urgent).run().changes[0].endswith("to 100.0%.")
+
+
+def test_a_refresh_that_was_left_lying_is_not_resumed(labeled, monkeypatch):
+    last_week = ledger.now() - timedelta(days=7)
+    with monkeypatch.context() as past, pytest.raises(pipeline.BudgetReached):
+        past.setattr(ledger, "now", lambda: last_week)
+        labeled.set(budget={"run_usd": 0.002}).run(refresh=True)
+    labeled.set(budget={}).run()
+    assert labeled.run(refresh=True).requests == 300
+
+
+def test_an_unusable_reply_never_replaces_a_stored_answer(labeled):
+    labeled.sim.configure(script=lambda _: {"edit": lambda reply: reply["answers"].pop("team")})
+    with pytest.raises(pipeline.RunStopped):
+        labeled.run(refresh=True)
+    assert labeled.run(offline=True).ok == labeled.assert_right() == 300

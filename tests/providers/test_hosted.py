@@ -177,6 +177,7 @@ def change(name, **fields):
         change("team", probabilities={"billing": 0.9, "technical": 0.9, "sales": 0}),
         change("team", probabilities={"billing": 1}),
         change("team", confidence="high"),
+        change("team", confidence=float("nan")),
     ],
 )
 def test_a_malformed_answer_fails_its_row_and_only_that_question_is_asked_again(project, edit):
@@ -206,3 +207,18 @@ def test_absent_probabilities_and_usage_stay_null(project):
     assert (row["jev_status"], summary.unknown_calls) == ("ok", 1)
     assert None not in (row["team"], row["mood"])
     assert {row[name] for name in ("team_p_sales", "mood_level", "jev_input_tokens", "jev_cost_usd")} == {None}
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens", "cost_usd"),
+    [
+        ({"input_tokens": 1000.0, "cost": "0.5"}, 1000, 0.5),
+        ({"input_tokens": 1000, "cost": 1e308, "output_tokens": "many"}, 1000, pytest.approx(0.000042)),
+        ({"input_tokens": 0}, None, None),
+    ],
+)
+def test_one_odd_field_of_usage_does_not_cost_the_others(project, usage, tokens, cost_usd):
+    project.sim.configure(script=lambda _: {"edit": lambda reply: reply.update(usage=usage)})
+    summary = project.rows(texts(1)).run()
+    assert (project.column("jev_input_tokens"), project.column("jev_cost_usd")) == ([tokens], [cost_usd])
+    assert summary.cost_usd == cost_usd
