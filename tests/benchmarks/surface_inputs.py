@@ -67,14 +67,14 @@ _MORE_OPTIONS = dict.fromkeys([*_TEAMS, *(f"team_{n}" for n in range(252))])
 SHAPES = {
     # Packed, so that a million rows are stored in about a minute.
     "plain": Shape((100, 100_000, 1_000_000), job={"packing": "shared"}),
-    "200-columns": Shape((3_000, 30_000), spare_columns=196),
-    "20-kB-texts": Shape((500, 5_000), long_message),
-    "chinese": Shape((3_000, 30_000), _chinese),
-    "nested": Shape((2_000, 20_000), _nested),
-    "40-questions": Shape((1_000, 10_000), job={"questions": QUESTIONS | _MORE_QUESTIONS}),
+    "200-columns": Shape((5_000, 50_000), spare_columns=196),
+    "20-kB-texts": Shape((1_500, 15_000), long_message),
+    "chinese": Shape((5_000, 50_000), _chinese),
+    "nested": Shape((4_000, 40_000), _nested),
+    "40-questions": Shape((3_000, 30_000), job={"questions": QUESTIONS | _MORE_QUESTIONS}),
     "255-options": Shape(
-        (1_000, 10_000), job={"questions": QUESTIONS | {"team": QUESTIONS["team"] | {"criteria": _MORE_OPTIONS}}}
+        (3_000, 30_000), job={"questions": QUESTIONS | {"team": QUESTIONS["team"] | {"criteria": _MORE_OPTIONS}}}
     ),
-    "duplicates": Shape((20_000, 200_000), lambda number: message(number // 1000 * 100 + number % 100)),
+    "duplicates": Shape((50_000, 500_000), lambda number: message(number // 1000 * 100 + number % 100)),
     "small-files": Shape((2_000, 20_000), rows_per_file=4),
 }
