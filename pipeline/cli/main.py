@@ -60,6 +60,7 @@ def main() -> None:
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
         signal.signal(signal.SIGHUP, _interrupt)
     gc.set_threshold(50_000)  # calls make many short-lived objects and few cycles
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its pool spins as it starts, and the local model has its own
     streams.prepare()
     try:
         app(prog_name="jev-pipeline")

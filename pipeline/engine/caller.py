@@ -148,7 +148,7 @@ class Caller:
         if is_refusal and not self._health.is_paused:  # a storm says nothing about the usual limit
             self.pacer.limit.refused(ticket.mark, now)
         elif fault.code == "timeout":
-            self.window.shrink(0.9)
+            self.window.shrink(0.9 if self._health.has_answered else 0.5)  # a slow server may be queueing them
         call.tries_used += self._health.failed(
             fault, now, is_first_fault=call.faults == 0, failed_before=bool(call.asks[0].failed_before)
         )

@@ -76,9 +76,11 @@ class Health:
         down_s = DOWN_S if self.has_answered else DOWN_FROM_THE_START_S
         for since, limit_s in ((self._down_since, down_s), (self._failing_since, NO_SUCCESS_S)):
             if since is not None and now - since > limit_s:
+                is_slow = self.last_fault is not None and self.last_fault.code == "timeout"
+                mend = "If it is only slow, raise that or lower `limits.concurrency`" if is_slow else "Check its status"
                 raise RunStopped(
-                    f"The service gave no answer for {limit_s:g} s ({self.last_fault}). "
-                    "Check its status and `provider.url`, then run the same command."
+                    f"The service gave no answer for {limit_s:g} s ({self.last_fault}). {mend}, and check "
+                    "`provider.url`. Then run the same command."
                 )
 
     def judge_rows(self, rows: int, error: str | None) -> None:

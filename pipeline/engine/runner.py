@@ -215,6 +215,7 @@ class _Run:
     def _bound_by(self) -> str:
         seconds, waited_s = self._summary.seconds, self._caller.waited_s
         cause = max(waited_s, key=waited_s.__getitem__, default="latency")
+        cause = cause if waited_s[cause] > seconds / 4 else "latency"
         is_busy = self._is_local or process_time() - self._started_cpu > 0.75 * seconds
         is_limit = cause != "latency" and waited_s[cause] > seconds / 2
         return "machine" if not self._summary.requests or (is_busy and not is_limit) else cause

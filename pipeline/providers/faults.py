@@ -70,7 +70,10 @@ def _unwrap(status: int, body: str) -> tuple[int, str, Any]:
 
 def _words(details: Any) -> str:
     if isinstance(details, list):
-        return "; ".join(map(_words, details[:5]))
+        # A question is checked against each type, and what the other types make of it is noise.
+        lines = list(map(_words, details[:100]))
+        others = tuple(line.partition("type: ")[0] for line in lines if ".type: " in line)
+        return "; ".join([line for line in lines if not line.startswith(others)] or lines)
     if not isinstance(details, dict):
         return str(details)
     place = ".".join(map(str, details["loc"])) if isinstance(details.get("loc"), list) else None

@@ -83,3 +83,5 @@ def test_over_sockets_the_summary_names_what_bound_the_run(project):
     project.sim.reset()
     summary = project.rows(texts(100)).set(limits={"concurrency": 2}).run(refresh=True)
     assert (summary.bound_by, project.sim.max_in_flight) == ("concurrency", 2)
+    project.sim.configure(latency_s=0.5)
+    assert project.rows(texts(3)).set(limits={}).run(refresh=True).bound_by == "latency"

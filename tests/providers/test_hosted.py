@@ -222,3 +222,11 @@ def test_one_odd_field_of_usage_does_not_cost_the_others(project, usage, tokens,
     summary = project.rows(texts(1)).run()
     assert (project.column("jev_input_tokens"), project.column("jev_cost_usd")) == ([tokens], [cost_usd])
     assert summary.cost_usd == cost_usd
+
+
+def test_a_rejected_question_is_told_by_the_faults_of_its_own_type():
+    places = [("Choice", "type"), ("Choice", "criteria"), ("Noul", "false")]
+    detail = [{"loc": ["body", "questions", "q", *place], "msg": "Wrong", "input": "row text"} for place in places]
+    assert str(classify(422, {}, json.dumps({"detail": detail}), key_env="KEY")).endswith(
+        "(HTTP 422, body.questions.q.Noul.false: Wrong)"
+    )
