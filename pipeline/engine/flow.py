@@ -113,8 +113,10 @@ class Flow:
         """Write each page once its asks are done. Returns when the input has been written."""
 
         def write(page: Page) -> Labeled:
-            labeled = page.finish(corrections)
-            sink.write(page.chunk, labeled.columns)
+            labeled, start = page.finish(corrections), 0
+            for chunk in page.chunks:
+                sink.write(chunk, labeled.columns.slice(start, chunk.rows.num_rows))
+                start += chunk.rows.num_rows
             return labeled
 
         while (opened := await self._open_pages.get()) is not None:

@@ -4,7 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import accumulate, compress
+from itertools import accumulate, chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from pipeline.providers.tokens import state_tokens
 from pipeline.questions import REFUSED
 from pipeline.store.answers import FAILED, Finder, Form, Found, Record, digest_state
 from pipeline.tables import arrays
+from pipeline.tables.batches import CHUNK_BYTES, weight
 from pipeline.tables.columns import answer_columns, label_schema
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
@@ -60,23 +61,41 @@ class Pages:
         self._finder = Finder(db, scope_of(job, provider), job.packing.layout, set(self.place_of), first_run=first_run)
 
     def read(self, source: Source) -> Iterator["Page"]:
-        for chunk in source.chunks(max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))):
+        for chunks in _gathered(source, max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))):
             if self.is_closed:
                 return
-            page = Page(self, chunk)
+            page = Page(self, chunks)
             for found in self._finder.find(page.digests):
                 page.fill(found)
             yield page
 
 
+def _gathered(source: Source, max_rows: int) -> Iterator[list[Chunk]]:
+    """A page has a fixed cost, so the chunks of small files share one."""
+    chunks: list[Chunk] = []
+    rows = size = 0
+    for chunk in source.chunks(max_rows):
+        chunks.append(chunk)
+        rows, size = rows + chunk.rows.num_rows, size + _chunk_bytes(chunk)
+        if 2 * rows >= max_rows or 4 * size >= CHUNK_BYTES:
+            yield chunks
+            chunks, rows, size = [], 0, 0
+    if chunks:
+        yield chunks
+
+
+def _chunk_bytes(chunk: Chunk) -> int:
+    return weight(chunk.rows) + 256 * chunk.rows.num_columns
+
+
 class Page:
     """Each distinct state has a slot. Tables have one more slot, the last, which stands for the empty rows."""
 
-    def __init__(self, pages: Pages, chunk: Chunk) -> None:
-        self.chunk = chunk
+    def __init__(self, pages: Pages, chunks: list[Chunk]) -> None:
+        self.chunks = chunks
         self._pages = pages
         slot_of: dict[bytes | None, int] = {None: -1}
-        states = encode_states(chunk.rows, pages.job)
+        states = chain.from_iterable(encode_states(chunk.rows, pages.job) for chunk in chunks)
         self.slots = np.array([slot_of.setdefault(state, len(slot_of) - 1) for state in states], np.int64)
         self._states: list[bytes] = list(filter(None, slot_of))
         self.digests = list(map(digest_state, self._states))
@@ -96,7 +115,7 @@ class Page:
     def weight_bytes(self) -> int:
         """Roughly the memory that it holds while it waits."""
         asks = sum(len(ask.state) + 500 + self._numbers[0].nbytes for ask in self.asks.values())
-        return int(self.chunk.rows.nbytes + self._numbers.nbytes + 250 * len(self.digests) + asks + 10_000)
+        return sum(map(_chunk_bytes, self.chunks)) + self._numbers.nbytes + 250 * len(self.digests) + asks + 10_000
 
     def fill(self, found: Found) -> None:
         """Take in these records. Of two answers to a question, the later run's stands."""
