@@ -32,6 +32,8 @@ class Books:
         self.records: defaultdict[Form, list[Record]] = defaultdict(list)
         self.lines: defaultdict[Heading, Line] = defaultdict(Line)
         self._db, self._thread, self._job, self._run, self._price = db, thread, job, run, price
+        # What a failed commit held goes with the next one, which must not release the hold without it.
+        self._unwritten: list[tuple[dict[Form, list[Record]], dict[Heading, Line]]] = []
         self._caps = job.budget.caps
         names = job.distinct_questions
         self._hold = Heading("held", "label", model, json.encode(dict.fromkeys(names, 1 / len(names))).decode())
@@ -92,8 +94,8 @@ class Books:
     async def _commit(self, is_last: bool) -> None:
         async with self._turn:
             self._changed.clear()
-            records, self.records = self.records, defaultdict(list)
-            lines, self.lines = self.lines, defaultdict(Line)
+            self._unwritten.append((self.records, self.lines))
+            self.records, self.lines = defaultdict(list), defaultdict(Line)
             # The block stays within the calls in flight, so a kill wastes at most twice as many as those.
             block = max(self._peak_calls, 1)
             self._peak_calls = self._open_calls
@@ -102,22 +104,22 @@ class Books:
             usd_at_hand = self._spare_usd = min(self._spare_usd, block_usd)
             taken_usd, wanted_usd = self._open_usd + usd_at_hand, self._open_usd + block_usd
             hold = None if is_last else Line(requests=self._open_calls + block, charged_usd=wanted_usd)
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._write, records, lines, hold, taken_usd)
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._write, hold, taken_usd)
+            self._unwritten.clear()
             if hold is not None:
                 self._is_short = hold.charged_usd < wanted_usd
                 self._is_low.clear()
                 self._spare_calls += block - calls_at_hand
                 self._spare_usd += (hold.charged_usd - taken_usd) if self._is_short else (block_usd - usd_at_hand)
 
-    def _write(
-        self, records: dict[Form, list[Record]], lines: dict[Heading, Line], hold: Line | None, taken_usd: float
-    ) -> None:
+    def _write(self, hold: Line | None, taken_usd: float) -> None:
         """Runs on the store's thread. Cuts `hold` down to what the caps leave, but never below `taken_usd`."""
         db, name, run = self._db, self._job.name, self._run
         with transaction(db):
-            save_answers(db, run, records)
+            for records, lines in self._unwritten:
+                save_answers(db, run, records)
+                ledger.add_lines(db, name, run, self._price, lines)
             ledger.release_hold(db, name, run, since_day=self._first_day)
-            ledger.add_lines(db, name, run, self._price, lines)
             if hold is not None:
                 if self._caps:
                     used = ledger.budget_used(db, name, run)

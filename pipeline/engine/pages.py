@@ -114,8 +114,8 @@ class Page:
 
     def weight_bytes(self) -> int:
         """Roughly the memory that it holds while it waits."""
-        asks = sum(len(ask.state) + 500 + self._numbers[0].nbytes for ask in self.asks.values())
-        return sum(map(_chunk_bytes, self.chunks)) + self._numbers.nbytes + 250 * len(self.digests) + asks + 10_000
+        asks = sum(len(ask.state) + 500 + 8 * self._pages.edges[-1] for ask in self.asks.values())
+        return sum(map(_chunk_bytes, self.chunks)) + int(self._numbers.nbytes) + 250 * len(self.digests) + asks + 10_000
 
     def fill(self, found: Found) -> None:
         """Take in these records. Of two answers to a question, the later run's stands."""

@@ -1,12 +1,14 @@
 """Every row gets an answer or a reason, and a run that cannot go on stops early."""
 
+import sqlite3
 import time
 from email.utils import formatdate
 
 import pytest
 
 import pipeline
-from pipeline.engine import health
+from pipeline.engine import books, health
+from pipeline.store.answers import save_answers
 from tests.harness import texts
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -158,6 +160,17 @@ def test_too_few_labeled_rows_keep_the_last_output(project, blocked, good, is_en
         assert project.run().failed == blocked
     else:
         stopped(project, f"{blocked} of {blocked + good} rows failed")
+
+
+def test_a_commit_that_fails_once_loses_neither_answers_nor_spend(project, monkeypatch):
+    def fail_once(db, run, records):
+        if records:
+            monkeypatch.setattr(books, "save_answers", save_answers)
+            raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(books, "save_answers", fail_once)
+    stopped(project.rows(texts(500)), "disk is full")
+    assert pipeline.plan(project.job).reused == project.ledger("requests") == project.sim.bill.requests > 0
 
 
 def test_an_unusable_store_is_found_before_spending(project):

@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -58,3 +59,14 @@ def test_looking_does_not_create_a_store(project):
     pipeline.plan(project.rows(texts(2)).job)
     result = command("store", "info")
     assert (result.returncode, (project.folder / "store").exists()) == (2, False) and "no store" in result.stderr
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_store_of_every_released_format_opens_whole(project, version):
+    """Each dump is of a run of this job, answered by the simulator. It pins the hashes as well as the tables."""
+    (project.folder / "store").mkdir()
+    with closing(sqlite3.connect(project.folder / "store" / "store.sqlite")) as db:
+        db.executescript(Path(__file__).with_name(f"format_{version}.sql").read_text())
+    summary = project.rows(texts(3)).set(provider="typesafe").run(offline=True)
+    assert (summary.reused, project.assert_right()) == (3, 3)
+    assert [pipeline.costs()["cost_usd"].sum(), summary.saved_usd] == pytest.approx([1125 * 0.042e-6] * 2)

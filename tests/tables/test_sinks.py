@@ -24,7 +24,11 @@ def rows(tmp_path):
 
 @st.composite
 def tables_of_text(draw):
-    names = draw(st.lists(TEXT.filter(lambda name: "\0" not in name and name.strip().lower() != "label"), max_size=3, unique=True))
+    names = draw(
+        st.lists(
+            TEXT.filter(lambda name: "\0" not in name and name.strip().lower() != "label"), max_size=3, unique=True
+        )
+    )
     count = draw(st.integers(1, 4))
     return {name: draw(st.lists(TEXT, min_size=count, max_size=count)) for name in [*names, "the text column"]}
 
