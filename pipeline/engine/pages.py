@@ -85,7 +85,7 @@ def _gathered(source: Source, max_rows: int) -> Iterator[list[Chunk]]:
 
 
 def _chunk_bytes(chunk: Chunk) -> int:
-    return weight(chunk.rows) + 256 * chunk.rows.num_columns
+    return weight(chunk.rows) + 256 * len(chunk.rows.schema)
 
 
 class Page:
