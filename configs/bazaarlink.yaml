@@ -1,4 +1,5 @@
 # The demo's job on BazaarLink. Set BAZAARLINK_API_KEY first.
+name: bazaarlink
 input: ../data/tickets.csv
 state: text
 questions:

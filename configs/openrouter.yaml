@@ -1,4 +1,5 @@
 # The demo's job on OpenRouter. Set OPENROUTER_API_KEY first.
+name: openrouter
 input: ../data/tickets.csv
 state: text
 questions:

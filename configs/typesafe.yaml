@@ -1,4 +1,5 @@
 # The demo's job on TypeSafe. Set TYPESAFE_API_KEY first.
+name: typesafe
 input: ../data/tickets.csv
 state: text
 questions:
