@@ -67,3 +67,5 @@ def main() -> None:
     except PipelineError as error:
         streams.say(str(error), sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # spares the collections that Python makes as it exits

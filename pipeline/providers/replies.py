@@ -1,7 +1,6 @@
 """A service's successful reply, checked and turned into numbers. Nothing is filled in."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from json import loads
 from math import nan
@@ -135,9 +134,10 @@ class Replies:
                     numbers += reader.blank
                     faults[position] = f"question {reader.name!r}: {printable(str(error))}"
             rows.append(numbers)
-        usage = _Usage()
-        with suppress(DecodeError):
+        try:
             usage = _decode_usage(envelope.usage)
+        except DecodeError:
+            usage = _Usage()
         tokens_in, tokens_out, cost = _amount(usage.input_tokens), _amount(usage.output_tokens), _amount(usage.cost)
         return Reply(
             rows,
@@ -151,6 +151,8 @@ class Replies:
 
 
 def _amount(value: Any) -> float | None:
+    if value is None:
+        return None
     try:
         return amount if 0 <= (amount := float(value)) < 1e9 else None
     except (TypeError, ValueError, OverflowError):
