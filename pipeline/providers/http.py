@@ -57,7 +57,7 @@ class NativeTransport(httpx.AsyncBaseTransport):
                     content += memoryview(part)
                     if len(content) > MAX_REPLY_BYTES:
                         raise PassingError("bad_reply", f"the reply is over {MAX_REPLY_BYTES >> 20} MiB", None, True)
-                headers = [(name, value.encode()) for name, value in response.headers.items() if _is_read(name)]
+                headers = [(name.encode(), text.encode()) for name, text in response.headers.items() if _is_read(name)]
                 return httpx.Response(response.status, headers=headers, stream=httpx.ByteStream(bytes(content)))
         except PyreqwestError as error:
             raise self._passing(error, request.url.host) from None
