@@ -68,7 +68,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(tmp_path, content, skippe
 
 @pytest.mark.parametrize("name", ["IN.CSV", "in.csv.gz", "in.TSV.GZ"])
 def test_endings_in_any_case_and_compressed(tmp_path, name):
-    content = gzip.compress(CLEAN.encode()) if name.lower().endswith("gz") else CLEAN
+    content = gzip.compress(CLEAN.encode(), mtime=0) if name.lower().endswith("gz") else CLEAN
     assert cells(read(write(tmp_path / name, content))) == ROWS
 
 
@@ -189,7 +189,7 @@ def test_a_row_past_the_limit_is_refused(tmp_path, piece):
         ("in.csv", CLEAN, {"delimiter": "::"}, "input.delimiter"),
         ("in.csv", CLEAN, {"format": "cvs"}, "input.format.*'csv'"),
         ("in.xlsx", CLEAN, {}, "input.format"),
-        ("in.csv.gz", gzip.compress(CLEAN.encode())[:-12], {}, r"Cannot read .*in\.csv\.gz"),
+        ("in.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, r"Cannot read .*in\.csv\.gz"),
         ("in.parquet", CLEAN, {}, r"Cannot read .*in\.parquet"),
     ],
 )
