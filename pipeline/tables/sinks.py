@@ -13,7 +13,7 @@ from pipeline.job.schema import Job
 from pipeline.tables.authorship import output_metadata, written_columns
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
-from pipeline.tables.formats.parquet import wraps_timestamps
+from pipeline.tables.formats.parquet import ParquetReader
 from pipeline.tables.listing import InputFile
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.places import Place, place_of, writing
@@ -184,8 +184,8 @@ def _check_in_place(job: Job, source: Source, file: InputFile) -> None:
         problem = "only a single Parquet file can be labeled in place without loss. Write to another file"
     elif job.output.keep is not None:
         problem = "`output.keep` would drop its other columns. Remove `keep`, or write to another file"
-    elif wraps_timestamps(file.place):
-        problem = "its INT96 timestamps outside the years 1677 to 2262 would be lost. Write to another file"
+    elif ParquetReader(file.place, job.input, ()).rounds_timestamps:
+        problem = "its INT96 timestamps would be cut to microseconds. Write to another file"
     else:
         return
     raise JobError(f"`output` is the input {file.place}, and {problem}.")

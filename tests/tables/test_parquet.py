@@ -135,6 +135,24 @@ def test_in_place_that_would_lose_data_is_refused(data, tmp_path):
         label(data, data)
 
 
+@pytest.mark.parametrize("store_schema", [False, True])
+@pytest.mark.parametrize("nest", [lambda at: at, lambda at: [at], lambda at: {"n": 1, "at": at}])
+@pytest.mark.parametrize("years", [[9999], [1], [2020, 9999, 2021], [9999, 2020]])
+def test_int96_timestamps_of_any_year_keep_their_values(tmp_path, years, nest, store_schema):
+    rows = [{"text": "a", "until": nest(datetime.fromisoformat(f"{year:04}-12-31 23:59:59.999999"))} for year in years]
+    (folder := tmp_path / "in").mkdir()
+    for number, row in enumerate(rows):
+        options = {"use_deprecated_int96_timestamps": True, "store_schema": store_schema}
+        pq.write_table(pa.Table.from_pylist([row]), folder / f"{number}.parquet", **options)
+    assert pq.read_table(label(folder, tmp_path / "out.parquet")).drop_columns("label").to_pylist() == rows
+
+
+def test_int96_timestamps_that_fit_keep_their_nanoseconds(tmp_path):
+    table = pa.table({"text": ["a"], "at": pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))})
+    pq.write_table(table, tmp_path / "in.parquet", use_deprecated_int96_timestamps=True)
+    assert pq.read_table(label(tmp_path / "in.parquet", tmp_path / "in.parquet")).drop_columns("label") == table
+
+
 def comparable(column):
     """NaN is not equal to itself, and Python cannot hold every timestamp."""
     return repr((column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column).to_pylist())
@@ -147,7 +165,8 @@ def test_parquet_testing(tmp_path):
     assert len(counts) == 53
     for name, count in counts.items():
         path = FORMATS / "parquet-testing" / name
-        given = pq.ParquetFile(path).read()
+        # Spark's file has a date in 9999, which pyarrow's default reads as 1816.
+        given = pq.ParquetFile(path, coerce_int96_timestamp_unit="us" if "int96_from_spark" in name else "ns").read()
         written = pq.read_table(label(path, tmp_path / "out.parquet", state=given.column_names))
         assert written.num_rows == count, name
         for column in given.column_names:

@@ -30,8 +30,7 @@ class Reader(ABC):
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """All rows, a few MB at a time, with at least the columns of `schema`. The caller casts them."""
 
-    @staticmethod
-    def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    def common_type(self, one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         """The type for a column that two files type differently; None if they disagree."""
         if {one, other} <= {pa.string(), pa.large_string(), pa.string_view()}:
             return pa.large_string()

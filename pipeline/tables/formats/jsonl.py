@@ -62,13 +62,12 @@ class JsonLinesReader(Reader):
             for rows in (block[start : start + step] for start in range(0, len(block), step)):
                 yield pa.record_batch({name: _array([row.get(name) for row in rows], kinds[name]) for name in kinds})
 
-    @staticmethod
-    def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    def common_type(self, one: pa.DataType, other: pa.DataType) -> pa.DataType:
         if one == other or pa.null() in (one, other):
             return other if one == pa.null() else one
         if {one, other} == {pa.int64(), pa.float64()}:
             return pa.float64()
-        merged = Reader.common_type(one, other)
+        merged = super().common_type(one, other)
         # A struct with more fields would give objects keys that they did not have.
         return merged if merged is not None and _fields(merged) == _fields(one) == _fields(other) else pa.json_()
 
