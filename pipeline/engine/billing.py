@@ -20,11 +20,22 @@ _MARGIN = 1.05
 
 
 class Billing:
-    def __init__(self, job: Job, provider: Provider, scope: str, sizes: Sizes, books: Books, summary: Summary) -> None:
+    def __init__(
+        self,
+        job: Job,
+        provider: Provider,
+        scope: str,
+        sizes: Sizes,
+        books: Books,
+        summary: Summary,
+        *,
+        is_refresh: bool,
+    ) -> None:
         price = provider.usd_per_million_input_tokens
         self.usd_per_token = None if price is None else price / 1e6
         self._questions, self._model, self._scope = job.questions, provider.model, scope
         self._sizes, self._books, self._summary = sizes, books, summary
+        self._is_refresh = is_refresh
         self._worst_usd_per_token: float | None = None
         self._form = cache(self._new_form)
         self._heading = cache(self._new_heading)
@@ -69,7 +80,9 @@ class Billing:
 
     def note_failure(self, ask: Ask, code: str) -> None:
         """Remember that the state failed, so that its duplicates are not sent and later runs expect it."""
-        self._books.records[Form(self._scope, FAILED, code)].append(Record.of(ask.digest, None, nan, ()))
+        names = ask.questions if self._is_refresh and code != "stopped" else ()
+        still_due = tuple(Field(self._questions[name].digest(), 0, 0) for name in names)
+        self._books.records[Form(self._scope, FAILED, code, still_due)].append(Record.of(ask.digest, None, nan, ()))
 
     def _enter(self, line: Line, call: Call, reply: Reply, cost_usd: float | None, charged_usd: float) -> None:
         line.requests += 1

@@ -105,6 +105,7 @@ class Page:
         self._numbers = np.full((shape[0], pages.edges[-1]), np.nan)
         self._bought_usd = np.zeros(shape)
         self._runs = np.zeros(shape, np.int32)
+        self._due_from = np.ones(shape, np.int32)  # an answer from before this run is asked again
         self._form_of = np.full(shape, -1, np.int32)
         self._request_of = np.full(shape, -1, np.int32)
         self._forms: list[Form] = []
@@ -125,6 +126,9 @@ class Page:
             reason = "set `max_state_chars` to cut it" if form.model == "too_long" else "see that row"
             error = f"{form.model}: an earlier row with the same state failed; {reason}"
             self._errors.update(dict.fromkeys(found.slots[found.runs == self._pages.run].tolist(), error))
+            for field in form.fields:
+                if (place := self._pages.place_of.get(field.question)) is not None:
+                    self._due_from[found.slots, place] = np.maximum(self._due_from[found.slots, place], found.runs)
             return
         edges = self._pages.edges
         for field, start in zip(form.fields, accumulate((f.width for f in form.fields), initial=1), strict=False):
@@ -146,7 +150,7 @@ class Page:
 
         With `below`, only states with a lower hash count.
         """
-        missing = self._form_of[:-1] < 0
+        missing = (self._runs < self._due_from)[:-1]
         wanted = missing.sum(axis=1) > 0
         wanted[list(self._errors)] = False
         if open_asks:

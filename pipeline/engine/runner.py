@@ -23,6 +23,7 @@ from pipeline.engine.packs import Packs
 from pipeline.engine.pages import Corrections, Pages, scope_of
 from pipeline.engine.sizes import Sizes
 from pipeline.engine.summary import Progress, Summary
+from pipeline.engine.turns import Turn
 from pipeline.errors import JobError, RunStopped, require_extra
 from pipeline.job.schema import Job
 from pipeline.providers.base import Provider
@@ -101,7 +102,8 @@ class _Run:
 
         self._books = Books(db, store_thread, job, run, model=provider.model, price=price)
         self._health = Health(tolerable_failures=job.max_failed_share * (source.rows_estimate or 0))
-        billing = Billing(job, provider, scope_of(job, provider), sizes, self._books, summary)
+        self._turn, self._scope = Turn(), scope_of(job, provider)
+        billing = Billing(job, provider, self._scope, sizes, self._books, summary, is_refresh=options.refresh)
         self._caller = Caller(job, provider, self._books, billing, self._health, summary)
         self._asker = Asker(self._caller, billing, self._health, sizes)
         packs = Packs(job, job.packing.layout, provider, sizes)
@@ -113,7 +115,8 @@ class _Run:
     async def complete(self, sink: Sink, corrections: Corrections) -> Summary:
         summary = self._summary
         try:
-            await self._label(sink, corrections)
+            with self._turn:
+                await self._label(sink, corrections)
             self._check_enough_labeled()
             summary.output = sink.publish(beside="partial" if summary.pending else None)
         except sqlite3.Error as error:
@@ -152,6 +155,8 @@ class _Run:
         return task
 
     async def _feed(self) -> None:
+        if self._options.kind == "run" and not self._options.offline:
+            await self._turn.take(self._job, self._scope, store_file(self._job.store))
         if self._audit:
             await self.flow.audit_first(self._audit)
             if self._caller.pacer.limit.is_known and not self._audit.summary.unpacked_because:
@@ -172,6 +177,7 @@ class _Run:
     def _report(self) -> None:
         if self._options.on_progress:
             trouble = str(self._health.last_fault) if self._health.last_fault else None
+            trouble = "another run that asks the same of this input" if self._turn.is_waiting else trouble
             self._options.on_progress(Progress(self._summary, self.flow.rows_done, self._source.rows_estimate, trouble))
 
     def _check_enough_labeled(self) -> None:

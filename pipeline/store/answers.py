@@ -35,7 +35,10 @@ class Field(Struct, frozen=True, array_like=True):
 
 
 class Form(Struct, frozen=True, cache_hash=True):
-    """What many records have in common. With the layout FAILED, they note rows that failed, and `model` is the code."""
+    """What many records have in common.
+
+    With the layout FAILED, they note rows that failed: `model` is the code, and `fields` are what a refresh missed.
+    """
 
     scope: str
     """A hash of the provider, URL and model that were asked."""

@@ -9,11 +9,11 @@ from contextlib import ExitStack, suppress
 from itertools import count, takewhile
 from pathlib import Path
 
-import filelock
 import msgspec
 from pyarrow import fs
 
 from pipeline.errors import RunStopped
+from pipeline.tables.locks import try_lock
 from pipeline.tables.places import Place
 
 _MANIFEST = "_jev_manifest"
@@ -40,7 +40,8 @@ class Staging:
             for folder in reversed(list(takewhile(lambda each: not each.exists(), [home, *home.parents]))):
                 folder.mkdir(exist_ok=True)
                 undo.callback(_remove_if_empty, folder)
-            undo.callback(_unlock, _lock(home / f"{stem}.lock", output))
+            if not try_lock(home / f"{stem}.lock", until=undo):
+                raise RunStopped(f"Another run is writing {output}. Wait for it to end, or choose another `output`.")
             shutil.rmtree(self._folder, ignore_errors=True)  # what a killed run left
             self._folder.mkdir(0o700)
             undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
@@ -101,22 +102,6 @@ def _remove(target: Place, *, root: Place) -> None:
         target.system.delete_file(target.path)
         while target.is_local and len((target := target.parent).path) > len(root.path):
             _remove_if_empty(Path(target.path))
-
-
-def _lock(path: Path, output: Place) -> filelock.BaseFileLock:
-    lock = filelock.FileLock(path, thread_local=False)
-    with suppress(filelock.Timeout):
-        lock.acquire(blocking=False)
-        if path.exists():  # else its last holder deleted it just now, and it guards nothing
-            return lock
-        lock.release()
-    raise RunStopped(f"Another run is writing {output}. Wait for it to end, or choose another `output`.")
-
-
-def _unlock(lock: filelock.BaseFileLock) -> None:
-    with suppress(OSError):  # on Windows, releasing deletes it
-        os.unlink(lock.lock_file)
-    lock.release()
 
 
 def _sync(path: Path, flags: int) -> None:

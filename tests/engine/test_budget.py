@@ -1,6 +1,7 @@
 """The budget holds."""
 
 import random
+import shutil
 from datetime import UTC, datetime
 
 import pytest
@@ -78,7 +79,8 @@ def test_calls_in_flight_at_a_kill_stay_counted(project):
 def test_two_runs_of_one_job_share_its_cap(project):
     project.sim.configure(latency_s=0.05)
     project.rows(texts(3000)).set(budget={"day_usd": 0.01})
-    processes = [project.start("--output", str(project.folder / f"{name}.csv")) for name in "ab"]
+    twin = shutil.copy(project.input, project.folder / "twin.csv")  # runs on one input would take turns
+    processes = [project.start(), project.start("--input", str(twin), "--output", str(project.folder / "b.csv"))]
     assert [process.communicate() and process.returncode for process in processes] == [4, 4]
     assert project.sim.bill.cost_usd <= 0.01
 

@@ -12,7 +12,7 @@ import pytest
 import pipeline
 from pipeline.engine import flow, pages
 from pipeline.store import ledger
-from tests.harness import QUESTIONS, Project, texts
+from tests.harness import QUESTIONS, Project, texts, wait_until
 
 RUDE = {"type": "boolean", "instructions": "Is it rude?"}
 
@@ -146,6 +146,47 @@ def test_jobs_share_a_store_at_once(project, tmp_path):
         assert [summary.ok for summary in pool.map(Project.run, others)] == [400] * 3
     assert project.rows(texts(1200)).run().requests == 0
     assert project.ledger("input_tokens") == project.sim.bill.input_tokens
+
+
+def test_jobs_that_ask_the_same_of_one_input_at_once_pay_once(project, tmp_path):
+    project.rows(texts(200)).sim.configure(latency_s=0.01)
+    (folder := tmp_path / "other").mkdir()
+    questions = {"hot": QUESTIONS["urgent"], "rude": RUDE}
+    other = Project(folder, project.sim).set(name="other", input="../rows.csv", questions=questions)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(Project.run, [project, other]))
+    assert project.assert_right() == other.assert_right() == 200
+    assert sum(len(call.body["questions"]) for call in project.sim.log) == 4 * 200
+    assert not list((tmp_path / "store").glob("turn*"))
+
+
+def test_a_run_waits_only_for_its_own_questions_and_not_for_a_killed_run(project):
+    project.rows(texts(50)).set(limits={"requests_per_minute": 1})
+    with project.start() as slow:
+        try:
+            wait_until(lambda: project.sim.calls)
+            project.set(output="second.parquet", limits={"max_minutes": 0.005})
+            shown = []
+            with pytest.raises(pipeline.RunStopped, match="Out of time"):
+                project.run(on_progress=shown.append)
+            assert "another run" in shown[-1].trouble and project.sim.calls == 1
+            assert project.set(questions={"rude": RUDE}, limits={"max_minutes": 1}).run().ok == 50
+        finally:
+            slow.kill()
+    assert project.set(questions=QUESTIONS).run().ok == 50
+
+
+def test_a_row_that_fails_in_a_refresh_is_asked_again_until_it_is_answered(labeled):
+    (unlucky,) = texts(1)
+    labeled.sim.configure(
+        model_version="jev-1.15.0", script=lambda call: (413, {}, {}) if call.body["state"] == unlucky else None
+    )
+    assert labeled.run(refresh=True).failed == pipeline.plan(labeled.job).requests == 1
+    still_failing = labeled.run()
+    assert (still_failing.requests, still_failing.models) == (1, {"jev-1.15.0": 299, "jev-1.14.0": 1})
+    labeled.sim.configure(script=None)
+    assert labeled.run().models == {"jev-1.15.0": 300}
+    assert (labeled.run().requests, labeled.assert_right()) == (0, 300)
 
 
 def test_a_default_name_belongs_to_one_job_file(labeled):
