@@ -50,7 +50,7 @@ def evaluate(
     if min_accuracy is not None:
         accuracies = {name: each["accuracy"] for name, each in results.items() if each["gold"]}
         short = [
-            f"{printable(name)} {'has no gold rows' if accuracy is None else f'is at {accuracy:.4g}'}"
+            f"{printable(name)} {'has no gold rows' if accuracy is None else f'is at {accuracy:g}'}"
             for name, accuracy in accuracies.items()
             if accuracy is None or accuracy < min_accuracy
         ]

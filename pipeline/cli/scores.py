@@ -8,6 +8,7 @@ from pipeline.cli.text import Lines, aligned, table
 from pipeline.errors import printable
 from pipeline.reports.comparison import Comparison
 from pipeline.reports.metrics import Evaluation
+from pipeline.reports.units import percent
 
 _MATRIX_LABELS = 10
 _SHOWN = 5
@@ -36,8 +37,10 @@ def _lines(each: Evaluation) -> Lines:
             f"{each.rows:,} rows from {each.gold}; left out {each.blank:,} blank, {each.unanswered:,} unanswered",
         )
     if each.accuracy is not None:
-        interval = f"95% interval {each.accuracy_low:.1%} to {each.accuracy_high:.1%}"
-        yield "Accuracy", f"{each.accuracy:.1%} ({interval}); the commonest label alone gets {each.baseline:.1%}"
+        accuracy, low, high, baseline = (
+            percent(share or 0) for share in (each.accuracy, each.accuracy_low, each.accuracy_high, each.baseline)
+        )
+        yield "Accuracy", f"{accuracy} (95% interval {low} to {high}); the commonest label alone gets {baseline}"
         figures = {words: getattr(each, field) for field, words in _FIGURES.items()}
         yield "Scores", ", ".join(f"{words} {value:.3f}" for words, value in figures.items() if value is not None)
     if each.brier is not None and each.calibration_error is not None:
@@ -54,7 +57,7 @@ def _comparison_lines(against: Comparison) -> Lines:
     if against.agreement is None:
         yield "Agreement", "no row has an answer in both"
         return
-    yield "Agreement", f"{against.agreement:.1%} of {against.rows:,} rows; {against.moved_rows:,} moved"
+    yield "Agreement", f"{percent(against.agreement)} of {against.rows:,} rows; {against.moved_rows:,} moved"
     if against.moves:
         yield "Moved", ", ".join(f"{_short(m.other)} to {_short(m.this)} {m.rows:,}" for m in against.moves[:_SHOWN])
     if shown := against.moved[: 4 * _SHOWN]:
@@ -63,7 +66,7 @@ def _comparison_lines(against: Comparison) -> Lines:
         points = (
             f"{paired.difference * 100:+.1f} points (95% interval {paired.low * 100:+.1f} to {paired.high * 100:+.1f})"
         )
-        yield "Difference", f"{points} from the other's {paired.other_accuracy:.1%}; p = {paired.p_value:.2g}"
+        yield "Difference", f"{points} from the other's {percent(paired.other_accuracy)}; p = {paired.p_value:.2g}"
 
 
 def _by_label(each: Evaluation) -> str:

@@ -101,7 +101,7 @@ class Curve:
                 rows=best.rows,
                 message=message,
             )
-        if any(each.accuracy > target and each.rows >= fewest_rows / 2 for each in self.points()):
-            message = f"too little gold: some cuts pass {target * 100:g}% on these rows, but that could be chance"
+        if any(each.accuracy >= target and each.rows >= fewest_rows / 2 for each in self.points()):
+            message = f"too little gold: some cuts reach {target * 100:g}% on these rows, but that could be chance"
             return Cut(target=target, outcome="too_little_gold", message=message)
         return Cut(target=target, outcome="unreachable", message=f"no cut reaches {target * 100:g}%")

@@ -105,6 +105,12 @@ class LabeledOutput:
             for column in self.schema.names[min(map(self.schema.names.index, needed)) :]:
                 if column.startswith(starts) and column not in written:
                     raise self._stale(f"its column {printable(column)!r} is for an answer that the job lacks")
+        for name, question in self.questions.items():
+            # Levels are compared by their index, which means something else on a longer or shorter scale.
+            if isinstance(question, Score) and self._has(f"{name}_p_0"):
+                levels = len(question.labels)
+                if not self._has(f"{name}_p_{levels - 1}") or self._has(f"{name}_p_{levels}"):
+                    raise self._stale(f"{printable(name)!r} has another number of levels")
 
     @property
     def carried(self) -> list[str]:

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from pipeline.errors import printable
 from pipeline.reports import charts, cost_cells
-from pipeline.reports.units import BOUND_BY, dollars, duration
+from pipeline.reports.units import BOUND_BY, dollars, duration, percent
 from pipeline.store import ledger
 from pipeline.store.spending import Spend
 
@@ -35,11 +35,6 @@ def render(template: str, **values: Any) -> str:
     environment.filters["printable"] = printable
     environment.globals |= {"charts": charts, "cells": cost_cells, "BOUND_BY": BOUND_BY}
     return environment.get_template(template).render(now=ledger.now(), **values)
-
-
-def percent(share: float) -> str:
-    """Only none shows as 0%, and only all as 100%."""
-    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def timeline(by_day: Sequence[Spend], first: date, last: date, day_cap: float | None) -> Timeline:

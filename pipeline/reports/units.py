@@ -21,6 +21,12 @@ def dollars(usd: float | None) -> str:
     return f"{'-' if usd < 0 else ''}${abs(usd):,.{decimals}f}"
 
 
+def percent(share: float) -> str:
+    """Only none shows as 0%, and only all as 100%."""
+    share = round(share, 12)  # the end of an interval can miss 0 or 1 by a rounding error
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s"

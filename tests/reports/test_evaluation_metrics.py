@@ -9,6 +9,7 @@ import pytest
 
 import pipeline
 from pipeline import JobError
+from tests.harness import command
 
 YES_NO = {"type": "boolean", "instructions": "?"}
 ABC = {"type": "choice", "instructions": "?", "criteria": ["a", "b", "c"]}
@@ -174,6 +175,27 @@ def test_outputs_of_other_rows_are_not_compared(evaluate, tmp_path):
         evaluate(YES_NO, ["1"] * 2, boolean_columns([0.9] * 2), against=old)
 
 
+@pytest.mark.parametrize("levels", [2, 4])
+def test_scores_on_another_scale_are_not_compared(evaluate, tmp_path, levels):
+    other = LEVELS | {"criteria": list("wxyz"[:levels])}
+    write_output(old := tmp_path / "old.parquet", spread_columns(other, [np.eye(levels)[1].tolist()]))
+    with pytest.raises(JobError, match="'q' has another number of levels"):
+        evaluate(LEVELS, ["Mid"], spread_columns(LEVELS, [(0, 1, 0)]), against=old)
+
+
+def test_a_near_miss_is_not_rounded_up_to_the_mark(evaluate, tmp_path):
+    write_output(old := tmp_path / "old.parquet", boolean_columns([0.9] * 30_000))
+    evaluate(YES_NO, [True] * 30_000, boolean_columns([0.1] + [0.9] * 29_999))
+    shown = command("evaluate", tmp_path / "job.json", "--against", old, "--min-accuracy", 1)
+    assert "Accuracy     >99.9%" in shown.stdout and ">99.9% of 30,000 rows; 1 moved" in shown.stdout
+    assert shown.stderr == "Below --min-accuracy 1: q is at 0.999967.\n"
+
+
+def test_the_interval_of_a_perfect_score_ends_at_100(evaluate, tmp_path):
+    evaluate(YES_NO, [True] * 127, boolean_columns([0.9] * 127))  # here floats put it just short of 1
+    assert "100.0% (95% interval 97.1% to 100.0%)" in command("evaluate", tmp_path / "job.json").stdout
+
+
 MODELS = {
     "calibrated": lambda p: p,
     "overconfident": lambda p: p**2,
@@ -208,7 +230,13 @@ def test_the_recommended_cut_meets_its_target_on_fresh_rows(evaluate_all, model)
 
 @pytest.mark.parametrize(
     ("right", "wrong", "outcome"),
-    [(58, 0, "too_little_gold"), (59, 0, "found"), (97, 3, "too_little_gold"), (400, 100, "unreachable")],
+    [
+        (58, 0, "too_little_gold"),
+        (59, 0, "found"),
+        (97, 3, "too_little_gold"),
+        (95, 5, "too_little_gold"),
+        (400, 100, "unreachable"),
+    ],
 )
 def test_it_says_why_there_is_no_cut(evaluate, right, wrong, outcome):
     gold = [True] * right + [False] * wrong
