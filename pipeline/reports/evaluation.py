@@ -10,6 +10,7 @@ from pipeline.job.loading import StrPath, load_job, locate
 from pipeline.job.schema import Job
 from pipeline.reports.comparison import compare
 from pipeline.reports.cuts import Curve
+from pipeline.reports.findings import Findings
 from pipeline.reports.gold import Tally, tally_gold
 from pipeline.reports.labeled import LabeledOutput
 from pipeline.reports.metrics import Evaluation, measure
@@ -59,14 +60,18 @@ def evaluate_job(
     against: str | None = None,
     sample: bool = False,
     list_moved: int = 100,
+    findings: Findings | None = None,
 ) -> dict[str, Evaluation]:
-    """By question, for those that have gold or are also in `against`. Empty if there are none."""
+    """By question, for those that have gold or are also in `against`. Empty if there are none.
+
+    If there is gold, the pass that reads it fills `findings` too.
+    """
     require_extra("report", "sklearn")
     if target_accuracy is not None and not 0 < target_accuracy < 1:
         raise JobError(f"The target accuracy is a share above 0 and below 1, such as 0.95, not {target_accuracy:g}.")
     output = LabeledOutput(job, sample=sample)
     other = LabeledOutput(job, path=against, foreign=True) if against else None
-    tallies = tally_gold(output, _reviewed(job))
+    tallies = tally_gold(output, _reviewed(job), findings)
     judged = {name: tally.judged() for name, tally in tallies.items()}
     compared = compare(output, other, judged, listed=max(list_moved, 0)) if other else {}
     return {

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pipeline.errors import JobError, printable, suggest
 from pipeline.questions import Boolean, Question
 from pipeline.reports.cuts import CUTS, steps
+from pipeline.reports.findings import Findings
 from pipeline.reports.labeled import Answers, Batch, LabeledOutput
 from pipeline.store.answers import digest_state
 from pipeline.tables.columns import Numbers
@@ -100,7 +101,9 @@ class _GoldColumn:
             )
 
 
-def tally_gold(output: LabeledOutput, reviewed: Iterable[Reviewed]) -> dict[str, Tally]:
+def tally_gold(
+    output: LabeledOutput, reviewed: Iterable[Reviewed], findings: Findings | None = None
+) -> dict[str, Tally]:
     """For each question with a gold column, or else with labels in the sheet's random sample."""
     job = output.job
     sample: dict[bytes, Mapping[str, int]] = {}
@@ -113,7 +116,10 @@ def tally_gold(output: LabeledOutput, reviewed: Iterable[Reviewed]) -> dict[str,
         for name, question in job.questions.items()
         if name in columns or name in from_sheet
     }
-    for batch in output.batches(states=bool(from_sheet), exact=True, gold=True) if tallies else ():
+    states = bool(from_sheet or (findings and findings.with_text))
+    for batch in output.batches(states=states, exact=bool(from_sheet), gold=True) if tallies else ():
+        if findings:
+            findings.add(batch)
         for name, column in columns.items():
             tallies[name].add(batch.start, batch.answers[name], column.ratings(batch.start, batch.gold[name]))
             column.check(name, job.gold[name], is_last=False)

@@ -11,7 +11,7 @@ from pipeline.errors import JobError
 from pipeline.job.schema import Job
 from pipeline.reports.costs import Statement
 from pipeline.reports.evaluation import Evaluation, evaluate_job
-from pipeline.reports.findings import read_findings
+from pipeline.reports.findings import Findings, read_findings
 from pipeline.reports.labeled import LabeledOutput
 from pipeline.reports.page import render, timeline
 from pipeline.reports.saving import PAGE_ENDINGS, save
@@ -30,11 +30,12 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True) -
         raise JobError(f"--output: the report is a web page. Name a file that ends in .html, not {place}.")
     output, has_lost_text = LabeledOutput(job), False
     try:
-        findings = read_findings(output, with_text=with_text)
+        findings, quality, no_quality = _read(output, with_text=with_text)
     except JobError:
         # The text is in an input that has moved on. If the fault is the output's own, this raises it again.
-        findings, has_lost_text = read_findings(output, with_text=False), True
-    quality, no_quality = _quality(job, with_text)
+        (findings, quality, no_quality), has_lost_text = _read(output, with_text=False), True
+    if no_quality and not with_text:
+        no_quality = "`jev-pipeline evaluate` says why."  # the error may quote a row
     file = store_file(job.store)
     with open_store(file if file.exists() else None) as db:
         history = _history(db, job, str(output.place))
@@ -43,12 +44,15 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True) -
     return save(page.encode(), place)
 
 
-def _quality(job: Job, with_text: bool) -> tuple[dict[str, Evaluation], str | None]:
-    """The metrics, or why there are none. A mistyped gold label must not cost the reader the rest of the page."""
+def _read(output: LabeledOutput, *, with_text: bool) -> tuple[Findings, dict[str, Evaluation], str | None]:
+    """The findings, and the metrics or why there are none. It takes a second pass only if the gold is at fault."""
+    job, findings, no_quality = output.job, Findings(output, with_text=with_text), None
     try:
-        return evaluate_job(job) if job.gold or job.corrections else {}, None
-    except JobError as error:
-        return {}, str(error) if with_text else "`jev-pipeline evaluate` says why."  # the error may quote a row
+        if (job.gold or job.corrections) and (quality := evaluate_job(job, findings=findings)):
+            return findings, quality, None
+    except JobError as error:  # a mistyped gold label must not cost the reader the rest of the page
+        no_quality = str(error)
+    return read_findings(output, with_text=with_text), {}, no_quality
 
 
 def _beside(output: Place) -> Place:

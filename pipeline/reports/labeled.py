@@ -82,11 +82,12 @@ class LabeledOutput:
         self._format = None if info.is_file else job.input.format
         self._source = open_input(Input(path=location, format=self._format))
         self.schema = self._source.schema
+        self._names = set(self.schema.names)
         self.questions = {name: each for name, each in job.questions.items() if not foreign or self._has(name)}
         self._check_columns()
 
     def _has(self, column: str) -> bool:
-        return column in self.schema.names
+        return column in self._names
 
     def _stale(self, why: str) -> JobError:
         mend = "Name an output of the same questions" if self._foreign else f"{self._rerun} again"
@@ -124,7 +125,7 @@ class LabeledOutput:
     def batches(
         self, *, states: bool = False, exact: bool = False, gold: bool = False, columns: Collection[str] = ()
     ) -> Iterator[Batch]:
-        """All rows in order. `states` makes `self.state_texts` work on them; with `exact` they can be hashed, too.
+        """All rows in order. `states` makes `self.states` work on them; with `exact` they can be hashed, too.
 
         What the output lacks comes from the input, and JobError is raised if that no longer holds the same rows.
         """
@@ -144,9 +145,6 @@ class LabeledOutput:
     def states(self, batch: Batch, rows: NDArray[np.integer] | None = None) -> list[bytes | None]:
         """For these rows of the batch or for all. If it is `exact`, the bytes that the run sent and hashed."""
         return encode_states(batch.rows if rows is None else batch.rows.take(rows), self.job)
-
-    def state_texts(self, batch: Batch, rows: NDArray[np.integer] | None = None) -> list[str]:
-        return [state_text(state) for state in self.states(batch, rows)]
 
     def read(self, columns: Collection[str]) -> Iterator[pa.RecordBatch]:
         """The label columns and these, as they are stored."""

@@ -122,6 +122,22 @@ def test_the_least_certain_distinct_rows_are_listed(project, output):
     assert (project.folder / "out" / "rows.report.html").exists()
 
 
+def test_a_repeated_row_and_a_shared_opening_hide_no_other_doubt(project):
+    states = [f"{'Dear team, ' * 30}{text}" for text in texts(20)]
+    chances = {state: expected_answer(state, QUESTIONS["urgent"])["probability"] for state in states}
+    states.sort(key=lambda state: round(abs(chances[state] - 0.5), 9))
+    project.set(questions={"urgent": QUESTIONS["urgent"]}).rows([states[0]] * 500 + states[1:]).run()
+    assert re.findall(r"Row (\d+) Dear", report(project).text) == ["1", "501", "502", "503", "504"]
+
+
+def test_the_models_confidence_is_not_passed_off_as_a_probability(project):
+    project.set(questions={"team": QUESTIONS["team"] | {"review_below": 0.8}}).rows(texts(9)).run()
+    assert "Rows by the probability of their answer; dashed: review_below" in report(project).text
+    project.set(output={"path": "out.csv", "probabilities": False}).run()
+    text = report(project).text
+    assert "Rows by the model's confidence" in text and "review_below" not in text
+
+
 def test_no_text_leaves_out_rows_and_errors_that_quote_them(project, sim, quick_retries):
     sim.configure(script=lambda call: (500, {}, {"detail": "Bad: secret"}) if "secret" in str(call.body) else None)
     project.rows([*texts(20), "a secret"]).run()
@@ -188,6 +204,20 @@ def test_bad_gold_and_a_lost_store_cost_only_their_parts(project):
     text = report(project).text
     assert "not compared with gold" in text and "no record of the run" in text and "5 ok" in text
     assert not (project.folder / "store").exists()
+    assert "are not labels" in text and "are not labels" not in report(project, "--no-text").text
+
+
+def test_lost_text_and_gold_do_not_cost_each_other(project):
+    project.input.write_text("id,text,gold\n1,First words,billing\n2,Other words,sales\n")
+    project.set(gold={"team": "gold"}, output={"path": "out.csv", "keep": ["id", "gold"]}).run()
+    project.set(output={"path": "other.csv", "keep": ["id", "text"]}).run()
+    text = report(project).text
+    assert "Against gold 2 rows" in text and "First words" in text and "2 ok" in text
+    project.input.write_text("id,text,gold\n3,New words,sales\n")
+    text = report(project).text
+    assert "not compared with gold" in text and "First words" in text and "2 ok" in text
+    text = report(project.set(output={"path": "out.csv", "keep": ["id", "gold"]})).text
+    assert "Against gold 2 rows" in text and "Row text is left out" in text and "2 ok" in text
 
 
 def test_a_page_of_no_costs_says_so(project):
