@@ -1,6 +1,8 @@
 """Spend as the cells and notes of a table, the same in the terminal and on a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pipeline.errors import printable
@@ -25,31 +27,35 @@ class Cells(NamedTuple):
     """The first `keys` columns are words, and the rest are figures."""
 
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Sequence[str]]
     keys: int
+
+
+def shown_sums(*lines: Spend) -> dict[str, str]:
+    """The sums that a table of these lines has, with their titles."""
+    return _ALWAYS | {name: title for name, title in _IF_ANY.items() if any(line.get(name) for line in lines)}
 
 
 def spend_cells(lines: Sequence[Spend], total: Spend | None = None, *, without: Sequence[str] = ()) -> Cells:
     """Needs at least one line."""
     keys = [name for name in lines[0] if name not in (*SUMS, *without) and not name.startswith("budget")]
-    sums = _ALWAYS | {name: title for name, title in _IF_ANY.items() if any(line[name] for line in lines)}
+    sums = shown_sums(*lines)
     shown = [*lines, dict.fromkeys(keys, "") | {keys[0]: "Total"} | total] if total else lines
-    columns = []
-    for name in (*keys, *sums):
-        values = [line[name] for line in shown]
-        texts = {value: _cell(name, value) for value in set(values)}
-        columns.append(map(texts.__getitem__, values))
-    return Cells([*map(str.title, keys), *sums.values()], list(map(list, zip(*columns, strict=True))), len(keys))
+    columns = [map(_speller(name), map(itemgetter(name), shown)) for name in (*keys, *sums)]
+    return Cells([*map(str.title, keys), *sums.values()], list(zip(*columns, strict=True)), len(keys))
 
 
-def _cell(name: str, value: Any) -> str:
+def _speller(name: str) -> Callable[[Any], str]:
+    """Chosen once for a column, which can be a year of lines long."""
+    if name == "started":
+        return lambda time: time[:16].replace("T", " ")
     if name not in SUMS:
-        return value[:16].replace("T", " ") if name == "started" else printable(str(value), 60)
+        return cache(lambda key: printable(str(key), 60))
     if name == "cost_usd":
-        return "unknown" if value is None else dollars(value)
+        return lambda usd: "unknown" if usd is None else dollars(usd)
     if "usd" in name:
-        return dollars(value) if value else "-"
-    return f"{value:,}"
+        return lambda usd: dollars(usd) if usd else "-"
+    return "{:,}".format
 
 
 def budget_cells(allowances: Sequence[Allowance]) -> Cells:

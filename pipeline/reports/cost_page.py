@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
+from pipeline.reports.cost_cells import shown_sums
 from pipeline.reports.costs import Statement
 from pipeline.reports.page import render, timeline
 from pipeline.reports.units import dollars
@@ -16,11 +17,12 @@ def cost_page(statement: Statement, by: Sequence[str]) -> str:
     total, allowances, scope = statement.total(), statement.allowances(), statement.scope
     if total is None:
         return render("costs.html", scope=scope, total=None, allowances=allowances)
-    by_day, jobs = statement.lines(["day"]), statement.lines(["job"])
+    measure = "cost_usd" if total["cost_usd"] else "input_tokens"
+    by_day = statement.lines(["day"], ["cost_usd", "input_tokens"])
+    shares = {group: statement.lines([group], [measure]) for group in ("job", "question", "model")}
     first, last = (date.fromisoformat(by_day[end]["day"]) for end in (0, -1))
     day_caps = {each.job: each.cap_usd for each in allowances if each.cap == "day_usd"}
-    day_cap = day_caps.get(jobs[0]["job"]) if len(jobs) == 1 else None
-    measure = "cost_usd" if total["cost_usd"] else "input_tokens"
+    day_cap = day_caps.get(shares["job"][0]["job"]) if len(shares["job"]) == 1 else None
     return render(
         "costs.html",
         scope=scope._replace(since=scope.since or str(first), until=scope.until or str(last)),
@@ -28,9 +30,9 @@ def cost_page(statement: Statement, by: Sequence[str]) -> str:
         allowances=allowances,
         timeline=timeline(by_day, min(first, last - timedelta(_LEAST_DAYS - 1)), last, day_cap),
         measure="Cost" if total["cost_usd"] else "Input tokens",
-        shares={group: _largest(statement.lines([group]), group, measure) for group in ("job", "question", "model")},
+        shares={group: _largest(lines, group, measure) for group, lines in shares.items()},
         by=by,
-        lines=statement.lines(by),
+        lines=statement.lines(by, shown_sums(total)),
     )
 
 

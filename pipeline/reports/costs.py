@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from calendar import monthrange
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -29,9 +29,9 @@ class Statement:
     db: sqlite3.Connection
     scope: Scope
 
-    def lines(self, by: Sequence[str]) -> list[Spend]:
+    def lines(self, by: Sequence[str], sums: Iterable[str] = SUMS) -> list[Spend]:
         """By job alone, each line also has the cap of its budget that has least left."""
-        lines = spending.sum_ledger(self.db, by, self.scope)
+        lines = spending.sum_ledger(self.db, by, self.scope, sums)
         if list(by) == ["job"]:
             loosest_first = sorted(self.allowances(), key=lambda each: -each.left_usd)
             tightest = {each.job: (each.cap, each.cap_usd, each.used_usd, each.left_usd) for each in loosest_first}

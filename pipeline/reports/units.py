@@ -17,8 +17,11 @@ def dollars(usd: float | None) -> str:
     """Cents, or two significant digits for a smaller sum. None, an unknown price, is never shown as $0."""
     if usd is None:
         return "cost unknown"
-    decimals = min(12, max(2, 1 - floor(log10(abs(usd))))) if usd else 2
-    return f"{'-' if usd < 0 else ''}${abs(usd):,.{decimals}f}"
+    if usd < 0:
+        return f"-{dollars(-usd)}"
+    if 0 < usd < 0.1:
+        return f"${usd:.{min(12, 1 - floor(log10(usd)))}f}"
+    return f"${abs(usd):,.2f}"  # without the sign of -0.0
 
 
 def percent(share: float) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pipeline.store import ledger
@@ -86,9 +86,13 @@ def key_columns(by: Sequence[str]) -> dict[str, str]:
     return {group: GROUPS[group] for group in by} | (_ABOUT_RUN if "run" in by else {})
 
 
-def sum_ledger(db: sqlite3.Connection, by: Sequence[str], scope: Scope) -> list[Spend]:
-    """A line for each group, in order. With nothing in `by`, the one total, unless nothing was spent."""
-    columns, groups = key_columns(by) | SUMS, ", ".join(GROUPS[group] for group in by) or "NULL"
+def sum_ledger(db: sqlite3.Connection, by: Sequence[str], scope: Scope, sums: Iterable[str] = SUMS) -> list[Spend]:
+    """A line for each group, in order. With nothing in `by`, the one total, unless nothing was spent.
+
+    Most of the time goes to the `sums`, so ask only for those that are needed.
+    """
+    columns = key_columns(by) | {name: SUMS[name] for name in sums}
+    groups = ", ".join(GROUPS[group] for group in by) or "NULL"
     tests = {"lines.job = :job": scope.job, "day >= :since": scope.since, "day <= :until": scope.until}
     lines = db.execute(
         f"""SELECT {", ".join(columns.values())}
