@@ -72,7 +72,7 @@ class Curve:
         from scipy.stats import binom
 
         if not self._has_probabilities:
-            message = "the output has no probabilities to cut by; set `output.probabilities: true` and run again"
+            message = "no probabilities to cut by: `output.probabilities` is false, or the service gave none"
             return Cut(target=target, outcome="no_probabilities", message=message)
         fewest_rows = ceil(log(1 - CONFIDENCE) / log(target))
         if len(self._steps) < fewest_rows:

@@ -120,6 +120,7 @@ def test_without_probabilities_there_is_accuracy_but_no_cut(project, rows, lack)
         [],
         "no_probabilities",
     )
+    assert ("`output.probabilities`" if lack == "not written" else "service gave none") in team["cut"]["message"]
 
 
 def test_failed_and_empty_rows_are_left_out_and_counted(project, rows):
