@@ -83,7 +83,10 @@ def review(
     carried = f", and {sheet.carried:,} from earlier rounds" if sheet.carried else ""
     step = "run the job again" if sheet.is_in_use else "set the job's `corrections` to it and run the job again"
     print(f"Wrote {sheet.output}: {sheet.unsure:,} unsure rows, {sheet.random:,} random{carried}.", file=sys.stderr)
-    print(f"Fill in the yellow cells, then {step}.", file=sys.stderr)
+    print(
+        f"Fill in the yellow cells, then {step}." if sheet.rows else "No answered row is left to review.",
+        file=sys.stderr,
+    )
 
 
 COMMANDS: list[Callable[..., None]] = [evaluate, review]

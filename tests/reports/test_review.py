@@ -172,6 +172,13 @@ def test_a_second_round_has_new_rows_and_keeps_the_first(labeled):
     assert corrected(labeled, sheet="second.xlsx") == given
 
 
+def test_a_sheet_with_no_new_rows_asks_for_no_work(project):
+    project.rows(texts(2)).run()
+    review(project, random=2).fill(TEAM, ["sales"] * 2)
+    done = project.set(corrections="review.xlsx").command("review", "--output", project.folder / "second.xlsx")
+    assert "No answered row is left to review" in done.stderr and "Fill in" not in done.stderr
+
+
 def test_a_missing_sheet_stops_a_run_and_review_writes_it(labeled):
     with pytest.raises(JobError, match="there is no sheet at"):
         corrected(labeled, sheet="new/sheet.xlsx")
