@@ -130,6 +130,7 @@ def tally_gold(
             tallies[name].add(batch.start, batch.answers[name], ratings, counted)
     for name, column in columns.items():
         column.check(name, job.gold[name], is_last=True)
+    pa.default_memory_pool().release_unused()  # the metrics come next, and numpy cannot reuse what Arrow holds
     return tallies
 
 
