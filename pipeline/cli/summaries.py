@@ -54,6 +54,8 @@ def _run_lines(summary: Summary) -> Lines:
     if summary.packing:
         yield from _packing_lines(summary.packing)
     yield "Time", f"{duration(summary.seconds)}, bound by {BOUND_BY[summary.bound_by or 'machine']}"
+    if summary.retries_by_cause.get("timeout", 0) > summary.requests / 20:
+        yield "Time-outs", "were frequent; raise `limits.timeout_s` or lower `limits.concurrency`"
     if summary.resumed_refresh:
         yield "Refresh", "carried on from one that was stopped"
     if summary.created_store:

@@ -25,7 +25,7 @@ class Window:
         self.ceiling = min(limits.concurrency or _LARGEST, _socket_allowance())
         self.size = float(min(FIRST_SIZE, self.ceiling))
         self._is_paced = bool(limits.requests_per_minute or limits.tokens_per_second)
-        self._timeout_s = limits.timeout_s
+        self._patience_s = limits.timeout_s / 4
         self._latencies: list[float] = []
         self._peak = 0
         self._base_s: float | None = None
@@ -34,7 +34,8 @@ class Window:
     def landed(self, latency_s: float, in_flight: int) -> None:
         """Note an answered call. `in_flight` counts it."""
         self._peak = max(self._peak, in_flight)
-        if not self._is_queueing and self.size < 2 * self._peak:
+        # The window can double before a queue shows in the latency, so it stops growing well short of the time-out.
+        if not self._is_queueing and latency_s < self._patience_s and self.size < 2 * self._peak:
             # A refusal takes a latency to come back, so a slow service is approached in smaller steps.
             step = 4 if self._is_paced else 1 if self.size < 16 else min(1.0, 0.05 / max(latency_s, 1e-3))
             self.size = min(self.size + step, self.ceiling)
@@ -48,12 +49,12 @@ class Window:
         """More calls only queue once latency rises with them. The base drifts up, in case rows got longer."""
         self._base_s = min(typical_s, (self._base_s or typical_s) * (1 + 0.02 * typical_s))
         self._is_queueing = typical_s > 2 * self._base_s
-        if self._is_queueing and typical_s > self._timeout_s / 4:
+        if self._is_queueing and typical_s > self._patience_s:
             self.shrink(0.7)
 
     def shrink(self, factor: float) -> None:
         self.size = max(1.0, self.size * factor)
 
     def start_over(self, size: int) -> None:
-        self.size, self._base_s, self._is_queueing, self._peak = min(size, self.ceiling), None, False, 0
+        self.size, self._base_s, self._is_queueing, self._peak = min(size, self.size), None, False, 0
         self._latencies.clear()

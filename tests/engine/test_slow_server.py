@@ -76,3 +76,16 @@ def test_a_server_that_slows_down_is_sent_fewer_calls_before_any_times_out():
             assert latency_s < limits.timeout_s
             window.landed(latency_s, len(sent_at) + 1)
         assert (window.size == limits.concurrency) == is_full
+
+
+@pytest.mark.parametrize("work_s", [0.05, 0.2, 0.5, 1, 2])
+def test_a_steadily_slow_server_is_never_sent_more_than_it_answers_in_time(work_s):
+    """In virtual time."""
+    limits = Limits()
+    window, sent_at, now = Window(limits), deque(), 0.0
+    for _ in range(5000):
+        sent_at.extend([now] * (int(window.size) - len(sent_at)))
+        now += work_s
+        latency_s = now - sent_at.popleft()
+        assert latency_s < limits.timeout_s
+        window.landed(latency_s, len(sent_at) + 1)
