@@ -18,7 +18,7 @@ from pipeline.tables.listing import InputFile
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.places import Place, place_of, writing
 from pipeline.tables.sources import Chunk, Source
-from pipeline.tables.staging import Staging, put, put_folder
+from pipeline.tables.staging import Staging, put, put_folder, spare_strangers
 
 _UNNAMED = "part-0.parquet"
 
@@ -148,6 +148,8 @@ class _FolderSink(_StagedSink):
         if target.info().is_file:
             raise JobError(f"`output`: {target} is a file. Remove the final /, or name a folder.")
         _spare_inputs(source, [target / file.name for file in source.files])
+        if is_output and target.info().type == pa.fs.FileType.Directory:
+            spare_strangers(target, [file.name for file in source.files])
         self._schema = output_schema(job, source.schema, labels)
         # The mirrored paths hold the partitions, and readers refuse a column that is in both path and file.
         stored = [field for field in self._schema if field.name not in source.partition_columns]

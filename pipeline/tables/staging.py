@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from pyarrow import fs
 
-from pipeline.errors import RunStopped
+from pipeline.errors import JobError, RunStopped
 from pipeline.tables.locks import try_lock
 from pipeline.tables.places import Place
 
@@ -84,6 +84,16 @@ def put_folder(staging: Staging, staged: Mapping[str, Path], folder: Place, *, s
         _remove(folder / name, root=folder)
     put(after, folder / _MANIFEST)
     put(staging.new_file(), folder / _SUCCESS)
+
+
+def spare_strangers(folder: Place, names: Collection[str]) -> None:
+    """Refuse if one of these files is in the folder already, and no run put it there."""
+    unclaimed = sorted(set(names) - _read_manifest(folder))
+    for name, info in zip(unclaimed, folder.system.get_file_info([(folder / n).path for n in unclaimed]), strict=True):
+        if info.is_file:
+            raise JobError(
+                f"The run would overwrite {folder / name}, which it did not write. Move it, or choose another `output`."
+            )
 
 
 def _read_manifest(folder: Place) -> set[str]:
