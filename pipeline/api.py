@@ -49,10 +49,10 @@ def run(
         return wait_for(label_rows(loaded, Sample(source, sample) if sample else source, sink, options))
 
 
-def plan(job: StrPath, *, input: StrPath | None = None, provider: str | None = None) -> Plan:
+def plan(job: StrPath, *, input: StrPath | None = None, provider: str | None = None, refresh: bool = False) -> Plan:
     """Say what running a job file would ask, cost and take. Sends nothing and needs no key."""
     loaded = load_job(job, input=input, provider=provider)
-    return plan_job(loaded, open_source(loaded))
+    return plan_job(loaded, open_source(loaded), refresh=refresh)
 
 
 async def alabel(

@@ -12,6 +12,7 @@ from pipeline.errors import PipelineError
 
 InputPath = Annotated[str | None, Option("--input", help="Read this instead of the job's input.")]
 ProviderName = Annotated[str | None, Option("--provider", help="Ask this provider instead of the job's.")]
+Refresh = Annotated[bool, Option("--refresh", help="Ask everything again.")]
 
 
 def init(
@@ -30,13 +31,19 @@ def init(
     print(f"Wrote {output}. Edit its questions, then: jev-pipeline run {output}", file=sys.stderr)
 
 
-def plan(job: JobFile, input: InputPath = None, provider: ProviderName = None, as_json: AsJson = False) -> None:
+def plan(
+    job: JobFile,
+    input: InputPath = None,
+    provider: ProviderName = None,
+    refresh: Refresh = False,
+    as_json: AsJson = False,
+) -> None:
     """Say what a run would ask, cost and take. Sends nothing and needs no key."""
     from pipeline import api
     from pipeline.cli.summaries import describe_plan
 
     try:
-        estimate = api.plan(job, input=input, provider=provider)
+        estimate = api.plan(job, input=input, provider=provider, refresh=refresh)
     except PipelineError as error:
         if as_json:
             print_failure(error)
@@ -54,7 +61,7 @@ def run(
     provider: ProviderName = None,
     cluster: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
     sample: Annotated[int | None, Option(metavar="N", help="Label N random rows, beside the job's output.")] = None,
-    refresh: Annotated[bool, Option("--refresh", help="Ask everything again.")] = False,
+    refresh: Refresh = False,
     offline: Annotated[bool, Option("--offline", help="Write what is stored and ask nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:

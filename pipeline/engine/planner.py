@@ -1,5 +1,6 @@
 """What a run would ask, cost and take. Nothing is sent or written."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, get_args
@@ -13,7 +14,7 @@ from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
 from pipeline.job.schema import Job, Layout
 from pipeline.providers.registry import build_provider
-from pipeline.store import ledger
+from pipeline.store import ledger, runs
 from pipeline.store.database import open_store, store_file
 from pipeline.store.seen import Seen
 from pipeline.tables.corrections import read_corrections
@@ -66,7 +67,7 @@ class _Survey:
                 yield from (ask for place, ask in enumerate(asks) if place not in repeated)
 
 
-def plan_job(job: Job, source: Source) -> Plan:
+def plan_job(job: Job, source: Source, *, refresh: bool = False) -> Plan:
     provider = build_provider(job)
     read_corrections(job)
     if not (output := place_of(job.output.path)).is_folder:
@@ -78,7 +79,8 @@ def plan_job(job: Job, source: Source) -> Plan:
     survey, asks, too_long = _Survey(), 0, 0
     file = store_file(job.store)
     with open_store(file if file.exists() else None) as db:
-        pages = Pages(job, provider, db)
+        stopped = runs.stopped_refresh(db, job.name, runs.refresh_target("run", job.output.path))
+        pages = Pages(job, provider, db, first_run=(stopped or sys.maxsize) if refresh else 0)
         output_schema(job, source.schema, pages.schema)
         for ask in survey.asks(pages, source):
             asks += 1

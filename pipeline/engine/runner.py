@@ -94,7 +94,7 @@ class _Run:
         self._job, self._source, self._options, self._summary, self._db = job, source, options, summary, db
         self._started, self._started_cpu = monotonic(), process_time()
         self._is_local = bool(provider.batch_rows)
-        self._refreshed = f"{options.kind} {options.table or job.output.path}"
+        self._refreshed = runs.refresh_target(options.kind, options.table or job.output.path)
         price, sizes = provider.usd_per_million_input_tokens, Sizes(job.distinct_questions)
         run = summary.run = runs.start_run(db, job, options.kind)
         first_run = runs.begin_refresh(db, job.name, self._refreshed, run) if options.refresh else 0

@@ -65,7 +65,17 @@ def finished_runs(db: sqlite3.Connection, job: str, *, limit: int) -> list[PastR
 def begin_refresh(db: sqlite3.Connection, job: str, output: str, run: int) -> int:
     """The run that this refresh began with: an earlier one if that was stopped. Older answers do not count."""
     db.execute("INSERT OR IGNORE INTO refreshes VALUES (?, ?, ?)", (job, output, run))
-    return int(db.execute("SELECT first_run FROM refreshes WHERE job = ? AND output = ?", (job, output)).fetchone()[0])
+    return stopped_refresh(db, job, output) or run
+
+
+def stopped_refresh(db: sqlite3.Connection, job: str, output: str) -> int | None:
+    """The run that an unfinished refresh began with."""
+    found = db.execute("SELECT first_run FROM refreshes WHERE job = ? AND output = ?", (job, output)).fetchone()
+    return found[0] if found else None
+
+
+def refresh_target(kind: Kind, output: str) -> str:
+    return f"{kind} {output}"
 
 
 def end_refresh(db: sqlite3.Connection, job: str, output: str, *, is_done: bool) -> None:

@@ -1,5 +1,6 @@
 """Nothing is paid for twice."""
 
+import json
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -92,9 +93,11 @@ def test_failed_rows_are_tried_again_but_a_billed_refusal_is_remembered(project)
 
 def test_a_stopped_refresh_resumes_and_the_next_one_starts_afresh(labeled):
     labeled.sim.configure(model_version="jev-1.15.0")
+    assert json.loads(labeled.command("plan", "--refresh", "--json").stdout)["requests"] == 300
     with pytest.raises(pipeline.BudgetReached):
         labeled.set(budget={"run_usd": labeled.first.cost_usd / 2}).run(refresh=True)
     bought = labeled.sim.calls
+    assert pipeline.plan(labeled.job, refresh=True).requests == 300 - bought
     mixed = labeled.set(budget={}).run()
     assert mixed.models == {"jev-1.15.0": bought, "jev-1.14.0": 300 - bought}
     assert "The model changed" in mixed.changes[0]
