@@ -26,7 +26,6 @@ def dollars(usd: float | None) -> str:
 
 def percent(share: float) -> str:
     """Only none shows as 0%, and only all as 100%."""
-    share = round(share, 12)  # the end of an interval can miss 0 or 1 by a rounding error
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 

@@ -123,6 +123,15 @@ def test_without_probabilities_there_is_accuracy_but_no_cut(project, rows, lack)
     assert ("`output.probabilities`" if lack == "not written" else "service gave none") in team["cut"]["message"]
 
 
+def test_a_bare_score_halfway_between_levels_rounds_as_gold_does(project):
+    write_input(project, [{"text": "so-so", "rating": 0.5}])
+    halfway = {"mood": {"type": "score", "score": 0.5}}
+    project.sim.configure(script=lambda _: {"edit": lambda reply: reply.update(answers=halfway)})
+    project.use("openrouter").set(input="rows.parquet", questions={"mood": QUESTIONS["mood"]}, gold={"mood": "rating"})
+    assert project.run().distributions == {"mood": {"Calm": 0, "Annoyed": 1, "Angry": 0}}
+    assert accuracies(project) == {"mood": 1}
+
+
 def test_failed_and_empty_rows_are_left_out_and_counted(project, rows):
     rows[0]["text"], rows[1]["text"], rows[2]["true_team"] = "forbidden", None, None
     write_input(project, rows)
