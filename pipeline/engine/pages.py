@@ -24,7 +24,7 @@ from pipeline.tables.columns import answer_columns, label_schema
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
-_PAGE_ROWS = 4096
+_PAGE_ROWS = 8192
 _PAGE_NUMBERS = 1 << 19
 _STATUSES = arrays.strings(["ok", "empty", "failed", "pending"])
 
