@@ -92,7 +92,8 @@ def spare_strangers(folder: Place, names: Collection[str]) -> None:
     for name, info in zip(unclaimed, folder.system.get_file_info([(folder / n).path for n in unclaimed]), strict=True):
         if info.is_file:
             raise JobError(
-                f"The run would overwrite {folder / name}, which it did not write. Move it, or choose another `output`."
+                f"The run would overwrite {folder / name}, which is not in the folder's {_MANIFEST}. "
+                "Move it, or choose another `output`."
             )
 
 

@@ -151,7 +151,7 @@ def test_a_folder_mirrors_the_input_and_removes_only_its_own_stale_files(tmp_pat
 
 def test_a_file_that_no_run_wrote_is_not_overwritten_in_an_output_folder(rows, tmp_path):
     theirs = write(tmp_path / "out" / rows.name, "precious")
-    with pytest.raises(JobError, match="which it did not write"):
+    with pytest.raises(JobError, match="would overwrite .*Move it"):
         label(rows, f"{tmp_path}/out/")
     assert (theirs.read_text(), names_in(theirs.parent)) == ("precious", [rows.name])
 
