@@ -3,6 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from itertools import accumulate, chain, compress
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Pages:
         self.job, self.run = job, run
         self.is_closed = False
         """Set it to end a reading that another thread has under way."""
+        self._hasher = ThreadPoolExecutor(1, "hasher")
         self.schema = label_schema(job)
         distinct = job.distinct_questions
         self.names = tuple(distinct)
@@ -61,10 +63,12 @@ class Pages:
         self._finder = Finder(db, scope_of(job, provider), job.packing.layout, set(self.place_of), first_run=first_run)
 
     def read(self, source: Source) -> Iterator["Page"]:
-        for chunks in _gathered(source, max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))):
-            if self.is_closed:
-                return
-            page = Page(self, chunks)
+        max_rows = max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))
+        blanks = (Page(self, chunks) for chunks in _gathered(source, max_rows))
+        # SQLite lets go of the interpreter lock, so the next page is hashed while this one is looked up.
+        upcoming = self._hasher.submit(next, blanks, None)
+        while not self.is_closed and (page := upcoming.result()):
+            upcoming = self._hasher.submit(next, blanks, None)
             for found in self._finder.find(page.digests):
                 page.fill(found)
             yield page
