@@ -81,7 +81,7 @@ def test_a_sibling_leaves_output_and_input_alone(rows, tmp_path, word, keys):
     output = write(tmp_path / "out.v2.csv.gz", "last night")
     assert label(rows, output, **keys) == str(tmp_path / f"out.v2.{word}.csv.gz")
     assert output.read_text() == "last night"
-    with pytest.raises(JobError, match="would overwrite its input"):
+    with pytest.raises(JobError, match=r"would overwrite its input"):
         label(rows.rename(tmp_path / f"in.{word}.csv"), tmp_path / "in.csv", **keys)
 
 
@@ -151,7 +151,7 @@ def test_a_folder_mirrors_the_input_and_removes_only_its_own_stale_files(tmp_pat
 
 def test_a_file_that_no_run_wrote_is_not_overwritten_in_an_output_folder(rows, tmp_path):
     theirs = write(tmp_path / "out" / rows.name, "precious")
-    with pytest.raises(JobError, match="would overwrite .*Move it"):
+    with pytest.raises(JobError, match=r"would overwrite .*Move it"):
         label(rows, f"{tmp_path}/out/")
     assert (theirs.read_text(), names_in(theirs.parent)) == ("precious", [rows.name])
 
