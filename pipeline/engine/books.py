@@ -89,7 +89,11 @@ class Books:
 
     async def commit(self, *, is_last: bool = False) -> None:
         """Store all that has been added so far. A caller that is cancelled does not undo it."""
-        await asyncio.shield(self._commit(is_last))
+        task = asyncio.create_task(self._commit(is_last))
+        # If its caller is gone, a failure is left to the next commit to report. A shield would log a traceback.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([task])
+        task.result()
 
     async def _commit(self, is_last: bool) -> None:
         async with self._turn:
