@@ -61,6 +61,7 @@ def main() -> None:
         signal.signal(signal.SIGHUP, _interrupt)
     gc.set_threshold(50_000)  # calls make many short-lived objects and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its pool spins as it starts, and the local model has its own
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")  # in Arrow's allocator, huge pages cost 50 MB and save no time
     streams.prepare()
     try:
         app(prog_name="jev-pipeline")
