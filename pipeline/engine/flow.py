@@ -21,7 +21,7 @@ from pipeline.tables.columns import label_indexes
 from pipeline.tables.sinks import Sink
 from pipeline.tables.sources import Source
 
-_WINDOW_BYTES = 48 << 20
+_WINDOW_BYTES = 32 << 20
 
 
 class Flow:

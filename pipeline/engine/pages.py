@@ -189,7 +189,9 @@ class Page:
         is_bought = np.zeros(self._form_of.shape, bool)
         if paid := self.paid_asks():
             usage[self._paid] = [(ask.input_tokens, ask.output_tokens, ask.cost_usd) for ask in paid]
-            is_bought[self._paid] = [[name in ask.questions for name in pages.names] for ask in paid]
+            sets: dict[tuple[str, ...], int] = {}
+            set_of = [sets.setdefault(ask.questions, len(sets)) for ask in paid]
+            is_bought[self._paid] = np.array([[name in asked for name in pages.names] for asked in sets])[set_of]
         is_first = (slots > np.maximum.accumulate(np.r_[-1, slots[:-1]]))[:, None]
         usage, is_bought = np.where(is_first, usage[slots], 0), is_bought[slots] & is_first
         saved_usd = np.where(is_bought, 0, self._bought_usd[slots])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from json import loads
 from math import nan
+from operator import itemgetter
 from typing import Annotated, Any
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
@@ -69,6 +70,7 @@ class _AnswerReader:
         self._probabilities_optional = probabilities_optional
         keys = question.labels if isinstance(question, Choice) else map(str, range(len(question.labels)))
         self._index = {key: float(index) for index, key in enumerate(keys)}
+        self._in_order = itemgetter(*self._index)
         self._rounding = 0.005 * len(self._index) + 0.01  # each probability is rounded to two decimals
 
     def numbers(self, raw: Raw | None) -> list[float]:
@@ -88,22 +90,22 @@ class _AnswerReader:
             first = answer.noul if self._wire_type == "noul" else answer.probability
         if first is None:
             raise ValueError(f"its {self._wire_type} is absent or not one that was offered")
-        return [first, *self._spread(answer)] if len(self.blank) > 1 else [first]
+        return self._with_spread(first, answer) if len(self.blank) > 1 else [first]
 
-    def _spread(self, answer: _Answer) -> list[float]:
-        """The confidence, then the probabilities in the question's order."""
+    def _with_spread(self, first: float, answer: _Answer) -> list[float]:
+        """The answer, its confidence, then the probabilities in the question's order."""
         given, confidence = answer.probabilities, answer.confidence
         if not given and self._probabilities_optional:
-            return [nan if confidence is None else confidence, *self.blank[2:]]
+            return [first, nan if confidence is None else confidence, *self.blank[2:]]
         if given is None or given.keys() != self._index.keys():
             raise ValueError("its probabilities do not match the options")
-        probabilities = [given[key] for key in self._index]
+        probabilities = self._in_order(given)
         if not (total := sum(probabilities)) or abs(total - 1) > self._rounding:
             raise ValueError(f"its probabilities sum to {total:.2f}")
         if confidence is None:
             assert not isinstance(self._question, Boolean)
             confidence = self._question.confidence(probabilities)
-        return [confidence, *probabilities]
+        return [first, confidence, *probabilities]
 
 
 class Replies:
