@@ -54,6 +54,8 @@ class Caller:
             while True:
                 now = monotonic()
                 turn_at, cause = self.pacer.next_turn()
+                if self.window.free_at > turn_at and not self._provider.batch_rows:
+                    turn_at, cause = self.window.free_at, "latency"
                 if self._health.paused_until > now:
                     turn_at = self._health.paused_until
                     cause = "429" if isinstance(self._health.last_fault, RateLimited) else "faults"
@@ -66,6 +68,7 @@ class Caller:
                 elif self._books.reserve(reserved_usd := self._billing.reservation_usd(call)):
                     self._admitted += 1
                     self._health.sent(now)
+                    self.window.sent(now)
                     return Ticket(self.pacer.sent(now, call.tokens), reserved_usd)
                 else:
                     cause = "machine"

@@ -8,6 +8,7 @@ from pipeline.job.schema import Limits
 FIRST_SIZE = 8  # all that a bad key can cost
 _LARGEST = 1024
 _SPARE_FILES = 64
+_CLUMP_S = 0.005  # sleeps are no finer
 
 
 def _socket_allowance() -> int:
@@ -30,6 +31,11 @@ class Window:
         self._peak = 0
         self._base_s: float | None = None
         self._is_queueing = False
+        self.free_at = 0.0
+
+    def sent(self, now: float) -> None:
+        """Spread a window's calls over half a latency. Sent at once, all are gone before a first refusal is back."""
+        self.free_at = max(self.free_at, now - _CLUMP_S) + (self._base_s or 0) / self.size / 2
 
     def landed(self, latency_s: float, in_flight: int) -> None:
         """Note an answered call. `in_flight` counts it."""

@@ -65,7 +65,7 @@ def drive(seconds, rate, *, limiter=None, limits=None, counts_tokens=False, toke
     rng, limiter, limits = random.Random(seed), limiter or Bucket(), Limits(**limits or {})
     pacer, window, traffic, flights, now = Pacer(limits), Window(limits), Traffic(), [], 0.0
     while now < seconds:
-        turn = max(now, pacer.next_turn()[0]) if len(flights) < int(window.size) else float("inf")
+        turn = max(now, pacer.next_turn()[0], window.free_at) if len(flights) < int(window.size) else float("inf")
         if flights and flights[0][0] <= turn:
             now, mark, billed = heapq.heappop(flights)
             if billed:
@@ -75,6 +75,7 @@ def drive(seconds, rate, *, limiter=None, limits=None, counts_tokens=False, toke
                 pacer.limit.refused(mark, now)
             continue
         now = turn + rng.uniform(0, 2e-4)
+        window.sent(now)
         size = tokens(rng, now)
         mark, billed = pacer.sent(now, size), round(size * billed_per_token)
         amount = billed if counts_tokens else 1
