@@ -15,7 +15,7 @@ from pipeline.reports.cuts import CUTS, steps
 from pipeline.reports.findings import Findings
 from pipeline.reports.labeled import Answers, Batch, LabeledOutput
 from pipeline.store.answers import digest_state
-from pipeline.tables.columns import Numbers
+from pipeline.tables.columns import Numbers, nearest_level
 from pipeline.tables.corrections import Reviewed
 from pipeline.tables.spelling import LabelReader
 
@@ -53,7 +53,7 @@ class Tally:
         self.unanswered += int((counted & ~is_answered).sum())
         self.answers_by_step += np.bincount(steps(answers.probability[is_answered]), minlength=len(CUTS))
         rows = np.flatnonzero(is_answered & ~is_blank)
-        gold = np.floor(ratings[rows] + 0.5).astype(np.uint8)
+        gold = nearest_level(ratings[rows]).astype(np.uint8)
         misses = answers.probabilities[rows]
         misses[np.arange(len(rows)), gold] -= 1
         squared = (misses**2).sum(axis=1)

@@ -127,7 +127,7 @@ class LabeledOutput:
     ) -> Iterator[Batch]:
         """All rows in order. `states` makes `self.states` work on them; with `exact` they can be hashed, too.
 
-        What the output lacks comes from the input, and JobError is raised if that no longer holds the same rows.
+        What the output lacks comes from the input, and JobError is raised if that holds other rows.
         """
         golds = self.job.gold if gold else {}
         wanted = [*(self.job.state_fields.values() if states else ()), *golds.values()]

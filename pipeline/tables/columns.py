@@ -44,15 +44,20 @@ def label_schema(job: Job) -> pa.Schema:
     return pa.schema([*fields, *own.items()])
 
 
+def nearest_level(scores: Numbers) -> Numbers:
+    """Halves round up, for an answer and its gold alike."""
+    return np.floor(scores + 0.5)
+
+
 def label_indexes(question: Question, numbers: Numbers) -> Numbers:
-    """Each answer as an index into `question.labels`; NaN for no answer. A bare score rounds half up."""
+    """Each answer as an index into `question.labels`; NaN for no answer. A bare score gives its nearest level."""
     first = numbers[:, 0]
     if isinstance(question, Boolean):
         index = (first >= question.threshold).astype(float)
     elif isinstance(question, Choice):
         index = first
     else:
-        index = np.where(np.isnan(numbers[:, 2]), np.floor(first + 0.5), numbers[:, 2:].argmax(axis=1))
+        index = np.where(np.isnan(numbers[:, 2]), nearest_level(first), numbers[:, 2:].argmax(axis=1))
     return np.where(first >= 0, index, np.nan)
 
 

@@ -56,7 +56,7 @@ def _settle(value: Any) -> Any:
 
 
 def _cut(state: Any, limit: int) -> Any:
-    """Text of at most `limit` characters, or an object whose JSON is no longer, with its longest strings cut."""
+    """Text of at most `limit` characters, or an object with its longest strings cut until its JSON fits."""
     if isinstance(state, str):
         return _settle(state[:limit])
     if len(text := as_text(state)) <= limit:

@@ -64,28 +64,31 @@ def test_a_server_too_slow_for_even_one_call_stops_the_run_with_the_keys_to_chan
     assert not project.output.exists()
 
 
+class VirtualServer:
+    """Answers one call at a time, in virtual time, and is sent all that the window allows."""
+
+    def __init__(self, limits):
+        self.window, self._sent_at, self._now = Window(limits), deque(), 0.0
+
+    def longest_wait_s(self, calls, work_s):
+        waits = []
+        for _ in range(calls):
+            self._sent_at.extend([self._now] * (int(self.window.size) - len(self._sent_at)))
+            self._now += work_s
+            waits.append(self._now - self._sent_at.popleft())
+            self.window.landed(waits[-1], len(self._sent_at) + 1)
+        return max(waits)
+
+
 def test_a_server_that_slows_down_is_sent_fewer_calls_before_any_times_out():
-    """In virtual time."""
     limits = Limits(concurrency=16)
-    window, sent_at, now = Window(limits), deque(), 0.0
+    server = VirtualServer(limits)
     for work_s, is_full in ((0.1, True), (1.0, False)):
-        for _ in range(48):
-            sent_at.extend([now] * (int(window.size) - len(sent_at)))
-            now += work_s
-            latency_s = now - sent_at.popleft()
-            assert latency_s < limits.timeout_s
-            window.landed(latency_s, len(sent_at) + 1)
-        assert (window.size == limits.concurrency) == is_full
+        assert server.longest_wait_s(48, work_s) < limits.timeout_s
+        assert (server.window.size == limits.concurrency) == is_full
 
 
 @pytest.mark.parametrize("work_s", [0.05, 0.2, 0.5, 1, 2])
 def test_a_steadily_slow_server_is_never_sent_more_than_it_answers_in_time(work_s):
-    """In virtual time."""
     limits = Limits()
-    window, sent_at, now = Window(limits), deque(), 0.0
-    for _ in range(5000):
-        sent_at.extend([now] * (int(window.size) - len(sent_at)))
-        now += work_s
-        latency_s = now - sent_at.popleft()
-        assert latency_s < limits.timeout_s
-        window.landed(latency_s, len(sent_at) + 1)
+    assert VirtualServer(limits).longest_wait_s(5000, work_s) < limits.timeout_s
