@@ -38,5 +38,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[report,cluster,dev]" --no-compile
+	$(INSTALL) ".[report,cluster,dev]"
 	touch $@ .venv/.plain
