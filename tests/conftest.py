@@ -38,14 +38,24 @@ def quick_retries(monkeypatch):
     monkeypatch.setattr(caller, "BACKOFF", lambda _: 0.005)
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint():
+def _serve_s3():
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    yield from _serve_s3()
+
+
+@pytest.fixture(scope="session")
+def other_s3_endpoint():
+    """A second address. Servers in one process hold the same buckets."""
+    yield from _serve_s3()
 
 
 @pytest.fixture

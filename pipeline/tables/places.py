@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from urllib.parse import parse_qsl
 
 import pyarrow as pa
 from pyarrow import fs
@@ -22,6 +23,7 @@ class Place:
 
     system: fs.FileSystem
     path: str
+    server: str = ""  # the address of an S3 server other than AWS
 
     def __str__(self) -> str:
         return self.path if self.is_local else f"s3://{self.path}"
@@ -47,7 +49,7 @@ class Place:
 
     @property
     def identity(self) -> str:
-        """The same for all paths that lead here."""
+        """The same for all paths that lead here. It leaves out `server`, since one server may have two names."""
         return os.path.realpath(self.path).replace(os.sep, "/") if self.is_local else str(self).rstrip("/")
 
     @property
@@ -88,19 +90,21 @@ def place_of(location: str) -> Place:
     authority, _, key = path.partition("/")
     bucket = authority.rpartition("@")[2]
     try:
-        return Place(_s3(authority, "".join(options)), f"{bucket}/{key}")
+        system, endpoint = _s3(authority, "".join(options))
     except OSError as error:
         raise RunStopped(f"Cannot reach s3://{bucket}: {printable(str(error))} {_S3_ADVICE}") from error
     except ValueError as error:
         raise JobError(f"The URI for s3://{bucket} is not valid. Write it as s3://bucket/key.") from error
+    return Place(system, f"{bucket}/{key}", endpoint.rpartition("://")[2].rstrip("/").lower())
 
 
-def _s3(authority: str, options: str) -> fs.FileSystem:
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+def _s3(authority: str, options: str) -> tuple[fs.FileSystem, str]:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
     if endpoint and not options and "@" not in authority:
         # Given a bare URI, pyarrow would ask AWS itself for the bucket's region.
-        return fs.S3FileSystem(endpoint_override=endpoint)
-    return fs.FileSystem.from_uri(f"s3://{authority}?{options}")[0]
+        return fs.S3FileSystem(endpoint_override=endpoint), endpoint
+    endpoint = dict(parse_qsl(options)).get("endpoint_override", endpoint)
+    return fs.FileSystem.from_uri(f"s3://{authority}?{options}")[0], endpoint
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class Staging:
             bucket = output.path.partition("/")[0]
             if output.system.get_file_info(bucket).type == fs.FileType.NotFound:
                 raise RunStopped(f"Cannot write {output}: there is no bucket {bucket!r}. Create it, or mend `output`.")
-            home, stem = Path(tempfile.gettempdir()), f"jev-pipeline-{_digest(output.identity)}"
+            home, stem = Path(tempfile.gettempdir()), f"jev-pipeline-{_digest(output.server + output.identity)}"
         self._folder, self._numbers = home / f"{stem}.tmp", count()
         with ExitStack() as undo:
             for folder in reversed(list(takewhile(lambda each: not each.exists(), [home, *home.parents]))):

@@ -1,11 +1,17 @@
 import pytest
 
 from pipeline.errors import JobError, RunStopped
-from tests.tables.support import label, read, write
+from pipeline.tables.sinks import open_sink
+from pipeline.tables.sources import open_source
+from tests.tables.support import LABELS, job_for, label, read, write
 
 
 def keys_in(bucket, prefix):
     return sorted(each.key for each in bucket.objects.filter(Prefix=prefix) if not each.key.endswith("/"))
+
+
+def at(endpoint, uri):
+    return f"{uri}?scheme=http&endpoint_override={endpoint.removeprefix('http://')}"
 
 
 def test_a_file_goes_in_and_out_and_back_in_place(bucket):
@@ -31,8 +37,26 @@ def test_a_partitioned_folder_is_mirrored(bucket, pattern):
 def test_the_endpoint_may_be_in_the_uri(bucket, s3_endpoint, dead_endpoint, monkeypatch):
     bucket.put_object(Key="in.csv", Body=b"text\na\n")
     monkeypatch.setenv("AWS_ENDPOINT_URL", dead_endpoint)
-    options = f"scheme=http&endpoint_override={s3_endpoint.removeprefix('http://')}"
-    assert read(f"s3://{bucket.name}/in.csv?{options}").num_rows == 1
+    assert read(at(s3_endpoint, f"s3://{bucket.name}/in.csv")).num_rows == 1
+
+
+def test_an_output_is_held_on_its_own_server_only(bucket, s3_endpoint, other_s3_endpoint, tmp_path, monkeypatch):
+    rows, output = write(tmp_path / "in.csv", "text\na\n"), f"s3://{bucket.name}/out.csv"
+    job = job_for(rows, output)
+    with open_sink(job, open_source(job), LABELS):
+        for same in (output, at(s3_endpoint, output)):
+            with pytest.raises(RunStopped, match="Another run is writing"):
+                label(rows, same)
+        assert label(rows, at(other_s3_endpoint, output)) == output
+        monkeypatch.setenv("AWS_ENDPOINT_URL", other_s3_endpoint)
+        assert label(rows, output) == output
+
+
+def test_an_input_is_spared_under_its_servers_other_name(bucket, other_s3_endpoint):
+    bucket.put_object(Key="in.csv", Body=b"text\na\n")
+    rows = f"s3://{bucket.name}/in.csv"
+    with pytest.raises(JobError, match="`output` is the input"):
+        label(rows, at(other_s3_endpoint, rows))
 
 
 def test_trouble_is_a_clear_error(bucket, tmp_path, dead_endpoint, monkeypatch):
