@@ -30,7 +30,8 @@ def stopped(project, words):
 @pytest.mark.parametrize("dialect", ["typesafe", "openrouter"])
 def test_with_a_tenth_of_calls_failing_every_row_is_labeled_and_the_ledger_is_the_bill(project, dialect):
     project.sim.configure(fault_share=0.1, latency_s=0.002)
-    summary = project.rows(texts(1200)).use(dialect).set(limits={"timeout_s": 1}).run()
+    # Long enough that a pause of this process, which also runs the simulator, times out no healthy call.
+    summary = project.rows(texts(1200)).use(dialect).set(limits={"timeout_s": 5}).run()
     assert project.assert_right() == 1200
     assert {"timeout", "cut_off", "bad_reply", "rate_limited", "http_408", "http_529"} <= set(summary.retries_by_cause)
     lost = [call.input_tokens for call in project.sim.log if call.billed and call.fault]
