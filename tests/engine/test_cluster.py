@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pyarrow.parquet as pq
 import pytest
@@ -49,7 +50,8 @@ class Fleet:
         wait_until(lambda: len(self.client.nthreads()) == len(self.workers))
 
     def close(self):
-        self.client.close(timeout=2)
+        with suppress(TimeoutError):  # a test may have killed the scheduler
+            self.client.close(timeout=2)
         for process in (*self.workers, self.scheduler):
             process.kill()
             process.wait()

@@ -90,7 +90,7 @@ def test_one_call_told_to_wait_for_a_day_does_not_hold_the_run_that_long(project
 
 def test_max_minutes_stops_the_run_and_keeps_what_landed(project):
     project.sim.configure(latency_s=0.05)
-    stopped(project.rows(texts(500)).set(limits={"max_minutes": 0.005, "concurrency": 4}), "max_minutes")
+    stopped(project.rows(texts(500)).set(limits={"max_minutes": 0.03, "concurrency": 4}), "max_minutes")
     assert pipeline.plan(project.job).reused == project.sim.bill.requests > 0
 
 

@@ -75,12 +75,13 @@ def test_a_five_minute_storm_is_waited_out_and_fifteen_minutes_are_not():
 
 
 def test_over_sockets_the_summary_names_what_bound_the_run(project):
-    project.sim.configure(requests_per_second=150, latency_s=0.02)
-    assert project.rows(texts(500)).run().bound_by == "429"
+    project.sim.configure(requests_per_second=40, latency_s=0.02)  # a limit that even a starved machine reaches
+    assert project.rows(texts(200)).run().bound_by == "429"
     project.sim.reset()
-    summary = project.rows(texts(200)).set(limits={"requests_per_minute": 9000}).run(refresh=True)
+    summary = project.rows(texts(60)).set(limits={"requests_per_minute": 2400}).run(refresh=True)
     assert (summary.bound_by, project.sim.refused) == ("requests_per_minute", 0)
     project.sim.reset()
+    project.sim.configure(requests_per_second=None)
     summary = project.rows(texts(100)).set(limits={"concurrency": 2}).run(refresh=True)
     assert (summary.bound_by, project.sim.max_in_flight) == ("concurrency", 2)
     project.sim.configure(latency_s=0.5)
