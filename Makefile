@@ -27,7 +27,7 @@ format: .venv/.dev
 # Pins the newest versions that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear .venv-pins
-	.venv-pins/bin/python -m pip install --quiet ".[report,cluster,dev]"
+	.venv-pins/bin/python -m pip install --quiet ".[report,cluster,postgres,delta,dev]"
 	.venv-pins/bin/python -m pip freeze --exclude jev-pipeline > constraints.txt
 
 $(BIN)/python:
@@ -38,5 +38,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[report,cluster,dev]"
+	$(INSTALL) ".[report,cluster,postgres,delta,dev]"
 	touch $@ .venv/.plain

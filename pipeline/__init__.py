@@ -7,8 +7,8 @@ from pipeline.errors import BudgetReached, JobError, PipelineError, RunStopped
 
 if TYPE_CHECKING:
     from pipeline.api import Boolean, Choice, Plan, Score, Summary, alabel, label, plan, run
-    from pipeline.reports.costs import costs
-    from pipeline.reports.evaluation import evaluate
+    from pipeline.quality.evaluation import evaluate
+    from pipeline.spend.statement import costs
 
 __all__ = [
     "Boolean",
@@ -27,7 +27,7 @@ __all__ = [
     "plan",
     "run",
 ]
-_HOMES = {"costs": "pipeline.reports.costs", "evaluate": "pipeline.reports.evaluation"}
+_HOMES = {"costs": "pipeline.spend.statement", "evaluate": "pipeline.quality.evaluation"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from pipeline.engine.blocking import wait_for
 from pipeline.engine.planner import Plan, plan_job
 from pipeline.engine.runner import Options, label_rows
-from pipeline.engine.sampling import Sample
 from pipeline.engine.summary import Progress, Summary
 from pipeline.errors import JobError
 from pipeline.job.loading import StrPath, build_job, load_job
 from pipeline.questions import Boolean, Choice, Question, Score
-from pipeline.tables.columns import label_schema
+from pipeline.tables.labels.columns import label_schema
+from pipeline.tables.sampling import Sample
 from pipeline.tables.sinks import open_sink
 from pipeline.tables.sources import open_source
 

@@ -7,6 +7,7 @@ PipelineError
 │   └── Interrupted      (exit 130 or 143)
 └── CallError            one call failed; never leaves the engine
     ├── RowError         fail this row and go on
+    ├── Rejected         the row's fault or the job's; find out which
     └── PassingError     try again
         └── RateLimited  slow down, then try again
 """
@@ -71,6 +72,10 @@ class CallError(PipelineError):
 
 class RowError(CallError):
     """The service will not answer this row, and did not bill it."""
+
+
+class Rejected(CallError):
+    """The service turned the request down, unbilled, in words that do not tell whether the row or the job is why."""
 
 
 @dataclass(eq=False)

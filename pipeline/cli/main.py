@@ -9,7 +9,8 @@ from types import FrameType
 
 import typer
 
-from pipeline.cli import jobs, quality, reports, schema, store, streams
+from pipeline.cli import streams
+from pipeline.cli.commands import costs, init, jobs, quality, report, schema, store
 from pipeline.errors import Interrupted, PipelineError
 
 app = typer.Typer(
@@ -21,10 +22,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: list[Callable[..., None]] = [
-    jobs.init,
+    init.init,
     jobs.plan,
     jobs.run,
-    *reports.COMMANDS,
+    *costs.COMMANDS,
+    report.report,
     *quality.COMMANDS,
     schema.schema,
 ]

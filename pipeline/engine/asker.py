@@ -10,7 +10,7 @@ from pipeline.engine.caller import Caller, Ticket
 from pipeline.engine.health import Health
 from pipeline.engine.sizes import Sizes
 from pipeline.errors import BudgetReached, CallError
-from pipeline.job.schema import Layout
+from pipeline.job.calls import Layout
 from pipeline.providers.base import Reply
 from pipeline.questions import REFUSED
 

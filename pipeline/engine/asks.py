@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pipeline.engine.sizes import Sizes
-from pipeline.job.schema import Layout
+from pipeline.job.calls import Layout
 from pipeline.providers.base import Request
 from pipeline.providers.tokens import REQUEST_TOKENS
 from pipeline.store.answers import Form, Record

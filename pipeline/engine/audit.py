@@ -1,6 +1,6 @@
 """Whether packed answers agree with unpacked ones, measured on the job's own rows."""
 
-from math import isnan, log, sqrt
+from math import isnan, log
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from pipeline.engine.packs import Packs
 from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
 from pipeline.engine.summary import Agreement, PackingSummary
+from pipeline.intervals import wilson_interval
 from pipeline.job.schema import Job
 from pipeline.providers.base import Provider, Reply
-from pipeline.tables.columns import label_indexes
+from pipeline.tables.labels.columns import label_indexes
 from pipeline.tables.sources import Source
 
 _MIN_AGREEMENT = {"isolated": 0.95, "shared": 0.90}
@@ -20,12 +21,6 @@ _MOST_ROUNDS = 5
 _AUDITS_TO_REPAY = 3
 _PROOF_Z = 2.6  # stricter than the interval that is shown, because the evidence is looked at again and again
 _TURN_LOG_ODDS = log(10_000)
-
-
-def wilson_interval(hits: int, count: int, z: float = 1.96) -> tuple[float, float]:
-    centre, reach = hits + z * z / 2, z * sqrt(hits * (count - hits) / count + z * z / 4)
-    low, high = (centre - reach) / (count + z * z), (centre + reach) / (count + z * z)
-    return low if hits else 0.0, high if hits < count else 1.0  # rounding would leave the ends just short
 
 
 class Evidence:

@@ -17,7 +17,7 @@ from pipeline.engine.packs import Packs
 from pipeline.engine.pages import Corrections, Labeled, Page, Pages
 from pipeline.engine.summary import Summary, add_count
 from pipeline.store.ledger import Heading
-from pipeline.tables.columns import label_indexes
+from pipeline.tables.labels.columns import label_indexes
 from pipeline.tables.sinks import Sink
 from pipeline.tables.sources import Source
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from pipeline.engine.asks import Ask, Call
 from pipeline.engine.packs import Packs
 from pipeline.engine.sizes import Sizes
-from pipeline.job.schema import Job, Layout
+from pipeline.job.calls import Layout
+from pipeline.job.schema import Job
 from pipeline.providers.base import Provider
 
 AUDITED_SHARE = 0.01

@@ -3,7 +3,7 @@
 from math import inf
 
 from pipeline.engine.hidden_limit import HiddenLimit, Mark
-from pipeline.job.schema import Limits
+from pipeline.job.calls import Limits
 
 _CEILING_SHARE = 0.99
 _CATCH_UP_S = 0.1  # a call this late was held up by the machine, and the time is made up; a later one was not waiting

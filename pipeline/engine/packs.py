@@ -5,7 +5,8 @@ from math import inf
 
 from pipeline.engine.asks import Ask
 from pipeline.engine.sizes import Size, Sizes
-from pipeline.job.schema import Job, Layout
+from pipeline.job.calls import Layout
+from pipeline.job.schema import Job
 from pipeline.providers.base import Provider
 from pipeline.providers.tokens import REQUEST_TOKENS
 

@@ -21,7 +21,7 @@ from pipeline.questions import REFUSED
 from pipeline.store.answers import FAILED, Finder, Form, Found, Record, digest_state
 from pipeline.tables import arrays
 from pipeline.tables.batches import CHUNK_BYTES, weight
-from pipeline.tables.columns import answer_columns, label_schema
+from pipeline.tables.labels.columns import answer_columns, label_schema
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
@@ -57,10 +57,12 @@ class Pages:
         self.schema = label_schema(job)
         distinct = job.distinct_questions
         self.names = tuple(distinct)
-        self.place_of = {question.digest(): place for place, question in enumerate(distinct.values())}
-        self.places = {name: self.place_of[question.digest()] for name, question in job.questions.items()}
+        self.location_of = {question.digest(): place for place, question in enumerate(distinct.values())}
+        self.places = {name: self.location_of[question.digest()] for name, question in job.questions.items()}
         self.edges = list(accumulate((question.width for question in distinct.values()), initial=0))
-        self._finder = Finder(db, scope_of(job, provider), job.packing.layout, set(self.place_of), first_run=first_run)
+        self._finder = Finder(
+            db, scope_of(job, provider), job.packing.layout, set(self.location_of), first_run=first_run
+        )
 
     def read(self, source: Source) -> Iterator["Page"]:
         max_rows = max(1, min(_PAGE_ROWS, _PAGE_NUMBERS // self.edges[-1]))
@@ -131,12 +133,12 @@ class Page:
             error = f"{form.model}: an earlier row with the same state failed; {reason}"
             self._errors.update(dict.fromkeys(found.slots[found.runs == self._pages.run].tolist(), error))
             for field in form.fields:
-                if (place := self._pages.place_of.get(field.question)) is not None:
+                if (place := self._pages.location_of.get(field.question)) is not None:
                     self._due_from[found.slots, place] = np.maximum(self._due_from[found.slots, place], found.runs)
             return
         edges = self._pages.edges
         for field, start in zip(form.fields, accumulate((f.width for f in form.fields), initial=1), strict=False):
-            if (place := self._pages.place_of.get(field.question)) is not None:
+            if (place := self._pages.location_of.get(field.question)) is not None:
                 taken = np.flatnonzero(found.runs >= self._runs[found.slots, place])
                 slots = found.slots[taken]
                 self._numbers[slots, edges[place] : edges[place + 1]] = found.numbers[

@@ -12,14 +12,15 @@ from pipeline.engine.asks import Ask
 from pipeline.engine.forecast import Forecast, Totals
 from pipeline.engine.pages import Pages
 from pipeline.engine.sizes import Sizes
-from pipeline.job.schema import Job, Layout
+from pipeline.job.calls import Layout
+from pipeline.job.schema import Job
 from pipeline.providers.registry import build_provider
 from pipeline.store import ledger, runs
 from pipeline.store.database import open_store, store_file
 from pipeline.store.seen import Seen
-from pipeline.tables.corrections import read_corrections
+from pipeline.tables.files.location import location_of
 from pipeline.tables.formats import output_format
-from pipeline.tables.places import place_of
+from pipeline.tables.labels.corrections import read_corrections
 from pipeline.tables.sinks import output_schema
 from pipeline.tables.sources import Source
 
@@ -70,7 +71,7 @@ class _Survey:
 def plan_job(job: Job, source: Source, *, refresh: bool = False) -> Plan:
     provider = build_provider(job)
     read_corrections(job)
-    if not (output := place_of(job.output.path)).is_folder:
+    if not (output := location_of(job.output.path)).is_folder:
         output_format(output)
     sizes = Sizes(job.distinct_questions)
     compares = job.packing.layout == "none" and not provider.batch_rows

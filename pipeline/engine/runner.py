@@ -30,7 +30,7 @@ from pipeline.providers.base import Provider
 from pipeline.providers.registry import build_provider
 from pipeline.store import runs
 from pipeline.store.database import open_store, store_file, store_trouble
-from pipeline.tables.corrections import read_corrections
+from pipeline.tables.labels.corrections import read_corrections
 from pipeline.tables.sinks import Sink
 from pipeline.tables.sources import Source
 

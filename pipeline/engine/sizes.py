@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import Struct, json
 from msgspec.structs import astuple
 
-from pipeline.job.schema import Layout
+from pipeline.job.calls import Layout
 from pipeline.providers.base import Provider
 from pipeline.providers.layouts import packed_question, question_id
 from pipeline.providers.tokens import REQUEST_TOKENS, question_tokens, value_tokens

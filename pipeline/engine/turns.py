@@ -9,8 +9,8 @@ from msgspec import json
 
 from pipeline.job.schema import Job
 from pipeline.store.database import store_trouble
-from pipeline.tables.locks import try_lock
-from pipeline.tables.places import place_of
+from pipeline.tables.files.location import location_of
+from pipeline.tables.files.locks import try_lock
 
 _MOST_LOCKS = 32  # each is an open file
 _POLL_S = 0.1
@@ -22,7 +22,7 @@ class Turn(ExitStack):
     is_waiting = False
 
     async def take(self, job: Job, scope: str, store: Path) -> None:
-        rows = json.encode([scope, ascii(place_of(job.input.path).identity)])
+        rows = json.encode([scope, ascii(location_of(job.input.path).identity)])
         # Every run takes its locks in one order, so no two wait for each other.
         for question in sorted(each.digest() for each in job.distinct_questions.values())[:_MOST_LOCKS]:
             lock = store.with_name(f"turn-{sha256(rows + question.encode()).hexdigest()[:32]}.lock")

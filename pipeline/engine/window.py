@@ -3,7 +3,7 @@
 import sys
 from statistics import median
 
-from pipeline.job.schema import Limits
+from pipeline.job.calls import Limits
 
 FIRST_SIZE = 8  # all that a bad key can cost
 _LARGEST = 1024

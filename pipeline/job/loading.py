@@ -9,8 +9,12 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import JobError, printable, suggest
+from pipeline.job.calls import Budget, Limits, Packing
 from pipeline.job.document import read_document
-from pipeline.job.schema import Budget, Input, Job, Limits, Output, Packing, ProviderSettings
+from pipeline.job.input import Input
+from pipeline.job.output import Output
+from pipeline.job.provider import ProviderSettings
+from pipeline.job.schema import Job
 from pipeline.questions import Boolean, Choice, Score, Settings
 
 StrPath = str | os.PathLike[str]

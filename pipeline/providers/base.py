@@ -1,11 +1,19 @@
 """What the engine asks of a provider, and what it gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from math import nan
+from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
-from pipeline.job.schema import Layout, Limits, ProviderSettings
+from pipeline.errors import PipelineError
+from pipeline.job.calls import Layout, Limits
+from pipeline.job.provider import ProviderSettings
+from pipeline.providers.tokens import state_tokens
 from pipeline.questions import Question
 
 
@@ -31,6 +39,48 @@ class Reply(Struct, frozen=True, gc=False):
     cost_usd: float | None = None
 
 
+class Replies(Struct, frozen=True):
+    """What some requests bought, as columns. A row is one state, counted through the requests in order."""
+
+    answers: NDArray[np.float64]
+    """For each row, the numbers of its answers end to end, as `pipeline.questions` lays them out. NaN where none."""
+    faults: dict[int, str]
+    """By row, why some of its answers are missing."""
+    errors: dict[int, PipelineError]
+    """By request, what `send` would have raised had it read the body. The other columns say nothing of these."""
+    models: list[str]
+    request_ids: list[str | None]
+    usage: NDArray[np.float64]
+    """For each request: input tokens, output tokens and dollars. NaN where the provider does not say."""
+    warnings: list[str] = []
+    """Each warning that the service attached to a reply."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Replies"]) -> "Replies":
+        faults: dict[int, str] = {}
+        errors: dict[int, PipelineError] = {}
+        rows = requests = 0
+        for part in parts:
+            faults.update({rows + row: fault for row, fault in part.faults.items()})
+            errors.update({requests + request: error for request, error in part.errors.items()})
+            rows += len(part.answers)
+            requests += len(part.models)
+        return cls(
+            np.concatenate([part.answers for part in parts]),
+            faults,
+            errors,
+            list(chain.from_iterable(part.models for part in parts)),
+            list(chain.from_iterable(part.request_ids for part in parts)),
+            np.concatenate([part.usage for part in parts]),
+            list(chain.from_iterable(part.warnings for part in parts)),
+        )
+
+
+class Effort(NamedTuple):
+    tokens: float
+    seconds: float
+
+
 class Provider(ABC):
     """Answers requests. Building one checks its settings (JobError) but needs no key, network or model."""
 
@@ -39,6 +89,11 @@ class Provider(ABC):
     url: str = ""
     usd_per_million_input_tokens: float | None = None
     max_pack_bytes: int = 16 << 20
+    max_request_tokens: float | None = None
+    """The most that one request can be billed. None where the model's limit is not known, and `fits` only guesses."""
+    can_pack: bool = True
+    is_paced: bool = True
+    """Whether calls go to a service, which may limit them or be down, and whose answers are worth waiting for."""
     batch_rows: int | None = None
     """How many requests it wants open at once, if it works through them in batches. None: find out by trying."""
 
@@ -54,6 +109,31 @@ class Provider(ABC):
     @abstractmethod
     async def ask(self, request: Request) -> Reply:
         """Make one attempt. Raises RowError, PassingError or RunStopped. Many calls may be open at once."""
+
+    async def send(self, request: Request) -> Any:
+        """Make one attempt, and return what landed, for `read`. Many calls may be open at once.
+
+        Raises a CallError or RunStopped.
+        """
+        reply = await self.ask(request)
+        usage = [nan if each is None else each for each in (reply.input_tokens, reply.output_tokens, reply.cost_usd)]
+        return Replies(np.array(reply.answers), reply.faults, {}, [reply.model], [reply.request_id], np.array([usage]))
+
+    def read(self, requests: Sequence[Request], landed: Sequence[Any]) -> Replies:
+        """Decode and check what `send` returned for requests of the same questions and layout. Never raises."""
+        return Replies.joined(landed)
+
+    def count_tokens(self, states: Sequence[bytes]) -> list[float]:
+        """An estimate for each state."""
+        return list(map(state_tokens, states))
+
+    def answer_key(self, name: str) -> str:
+        """What a question's answers are stored under: all that can change them, beyond the model and the state."""
+        return self.questions[name].digest()
+
+    def effort(self, states: Sequence[bytes], questions: tuple[str, ...]) -> Effort | None:
+        """What these states would take, from a model that is not billed by Jev's tokens nor bound by a rate limit."""
+        return None
 
     @abstractmethod
     async def close(self) -> None:

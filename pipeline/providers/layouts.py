@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from pipeline.job.schema import Layout
+from pipeline.job.calls import Layout
 from pipeline.providers.base import Request
 
 WireQuestion = Mapping[str, Any]

@@ -9,10 +9,10 @@ from pipeline.providers.tokens import question_tokens
 
 # By import path, so that a run loads only the one it uses.
 PROVIDERS = {
-    "typesafe": "pipeline.providers.typesafe:TypeSafe",
-    "openrouter": "pipeline.providers.openrouter:OpenRouter",
-    "bazaarlink": "pipeline.providers.bazaarlink:BazaarLink",
-    "local": "pipeline.providers.local:Local",
+    "typesafe": "pipeline.providers.hosted.typesafe:TypeSafe",
+    "openrouter": "pipeline.providers.hosted.openrouter:OpenRouter",
+    "bazaarlink": "pipeline.providers.hosted.bazaarlink:BazaarLink",
+    "local": "pipeline.providers.local.provider:Local",
 }
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from pipeline.reports.cost_cells import shown_sums
-from pipeline.reports.costs import Statement
 from pipeline.reports.page import render, timeline
-from pipeline.reports.units import dollars
+from pipeline.spend.cells import shown_sums
+from pipeline.spend.statement import Statement
 from pipeline.store.spending import Spend
+from pipeline.units import dollars
 
 _BARS_SHOWN = 8
 _LEAST_DAYS = 7

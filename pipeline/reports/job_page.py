@@ -9,15 +9,15 @@ from msgspec import json
 from pipeline.engine.summary import Summary
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
-from pipeline.reports.costs import Statement
-from pipeline.reports.evaluation import Evaluation, evaluate_job
-from pipeline.reports.findings import Findings, read_findings
-from pipeline.reports.labeled import LabeledOutput
+from pipeline.quality.evaluation import Evaluation, evaluate_job
+from pipeline.quality.findings import Findings, read_findings
+from pipeline.quality.output_reader import LabeledOutput
 from pipeline.reports.page import render, timeline
-from pipeline.reports.saving import PAGE_ENDINGS, save
+from pipeline.spend.statement import Statement
 from pipeline.store import ledger, runs, spending
 from pipeline.store.database import open_store, store_file
-from pipeline.tables.places import Place, place_of
+from pipeline.tables.files.location import Location, location_of
+from pipeline.tables.files.saving import PAGE_ENDINGS, save
 
 _DAYS = 30
 _RUNS_SEARCHED = 200
@@ -25,7 +25,7 @@ _RUNS_SEARCHED = 200
 
 def write_report(job: Job, path: str | None = None, *, with_text: bool = True) -> str:
     """Write the page to `path`, or beside the job's output. Returns where it is."""
-    place = _beside(place_of(job.output.path)) if path is None else place_of(path)
+    place = _beside(location_of(job.output.path)) if path is None else location_of(path)
     if place.ending not in PAGE_ENDINGS:
         raise JobError(f"--output: the report is a web page. Name a file that ends in .html, not {place}.")
     output, has_lost_text = LabeledOutput(job), False
@@ -55,7 +55,7 @@ def _read(output: LabeledOutput, *, with_text: bool) -> tuple[Findings, dict[str
     return read_findings(output, with_text=with_text), {}, no_quality
 
 
-def _beside(output: Place) -> Place:
+def _beside(output: Location) -> Location:
     """`out.report.html` for `out.csv.gz`, and for `out/`."""
     return output.parent / f"{output.beside('report').name.rpartition('.report')[0]}.report.html"
 

@@ -8,10 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pipeline.errors import printable
-from pipeline.reports import charts, cost_cells
-from pipeline.reports.units import BOUND_BY, dollars, duration, percent
+from pipeline.reports import charts
+from pipeline.spend import cells as cost_cells
 from pipeline.store import ledger
 from pipeline.store.spending import Spend
+from pipeline.units import BOUND_BY, dollars, duration, percent
 
 _MOST_DAYS = 92
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pipeline.errors import JobError, printable
 from pipeline.job.schema import Job
 from pipeline.tables.batches import split
-from pipeline.tables.columns import label_schema
+from pipeline.tables.labels.columns import label_schema
 from pipeline.tables.sinks import Sink, output_schema
 from pipeline.tables.sources import Chunk, Source, find_column
 from pipeline.tables.states import encode_states

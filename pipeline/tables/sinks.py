@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from pipeline.errors import JobError, RunStopped
 from pipeline.job.schema import Job
-from pipeline.tables.authorship import output_metadata, written_columns
+from pipeline.tables.files.listing import InputFile
+from pipeline.tables.files.location import Location, location_of, writing
+from pipeline.tables.files.publish import Staging, put, put_folder, spare_strangers
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
 from pipeline.tables.formats.parquet import ParquetReader
-from pipeline.tables.listing import InputFile
+from pipeline.tables.labels.metadata import output_metadata, written_columns
 from pipeline.tables.names import find_column, loose
-from pipeline.tables.places import Place, place_of, writing
 from pipeline.tables.sources import Chunk, Source
-from pipeline.tables.staging import Staging, put, put_folder, spare_strangers
 
 _UNNAMED = "part-0.parquet"
 
@@ -73,7 +73,7 @@ def joined(chunk: Chunk, labels: pa.RecordBatch, schema: pa.Schema) -> pa.Record
 
 def open_sink(job: Job, source: Source, labels: pa.Schema, *, beside: str | None = None) -> Sink:
     """Check the job's output and hold it. With `beside`, the sink is for that sibling of the output instead."""
-    output = place_of(job.output.path)
+    output = location_of(job.output.path)
     target = output.beside(beside) if beside else output
     with writing(target):
         return (_FolderSink if output.is_folder else _FileSink)(job, source, labels, target, is_output=not beside)
@@ -85,7 +85,7 @@ class _StagedSink(Sink):
     _writer: Writer
     _file_schema: pa.Schema
 
-    def __init__(self, target: Place) -> None:
+    def __init__(self, target: Location) -> None:
         self._target = target
         self._open_file = ExitStack()
         self._staging = Staging(target)
@@ -112,7 +112,7 @@ class _StagedSink(Sink):
 
 
 class _FileSink(_StagedSink):
-    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place, *, is_output: bool) -> None:
+    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Location, *, is_output: bool) -> None:
         if target.is_local and Path(target.path).is_dir():
             raise JobError(f"`output`: {target} is a folder. End it in / to write into it, or name a file.")
         writer = output_format(target).writer
@@ -144,7 +144,7 @@ class _FileSink(_StagedSink):
 class _FolderSink(_StagedSink):
     """Gives each input file an output file of the same name and format."""
 
-    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Place, *, is_output: bool) -> None:
+    def __init__(self, job: Job, source: Source, labels: pa.Schema, target: Location, *, is_output: bool) -> None:
         if target.info().is_file:
             raise JobError(f"`output`: {target} is a file. Remove the final /, or name a folder.")
         _spare_inputs(source, [target / file.name for file in source.files])
@@ -193,7 +193,7 @@ def _check_in_place(job: Job, source: Source, file: InputFile) -> None:
     raise JobError(f"`output` is the input {file.place}, and {problem}.")
 
 
-def _spare_inputs(source: Source, targets: list[Place]) -> None:
+def _spare_inputs(source: Source, targets: list[Location]) -> None:
     inputs = {file.place.identity for file in source.files}
     if clash := next((target for target in targets if target.identity in inputs), None):
         raise JobError(f"The run would overwrite its input {clash}. Choose another `output`.")

@@ -11,15 +11,16 @@ from typing import Self
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
-from pipeline.job.schema import Input, Job
+from pipeline.job.input import Input
+from pipeline.job.schema import Job
 from pipeline.tables.arrays import repeated
-from pipeline.tables.authorship import written_columns
 from pipeline.tables.batches import split
+from pipeline.tables.files.listing import InputFile, list_files
+from pipeline.tables.files.location import Location, location_of, reading
 from pipeline.tables.formats import input_format
 from pipeline.tables.formats.base import Reader
-from pipeline.tables.listing import InputFile, list_files
+from pipeline.tables.labels.metadata import written_columns
 from pipeline.tables.names import find_column, loose
-from pipeline.tables.places import Place, place_of, reading
 
 __all__ = ["Chunk", "Source", "find_column", "open_input", "open_source"]
 
@@ -58,7 +59,7 @@ class Source(ABC):
 
 
 class _FileSource(Source):
-    def __init__(self, settings: Input, expected: Collection[str], outputs: Sequence[Place] = ()) -> None:
+    def __init__(self, settings: Input, expected: Collection[str], outputs: Sequence[Location] = ()) -> None:
         names = {loose(name) for name in expected}
 
         def open_file(file: InputFile) -> Reader:
@@ -68,7 +69,7 @@ class _FileSource(Source):
             with reading(file.place):
                 return reader(file.place, settings, names)
 
-        self.files = list_files(place_of(settings.path), any_ending=bool(settings.format), outputs=outputs)
+        self.files = list_files(location_of(settings.path), any_ending=bool(settings.format), outputs=outputs)
         if self.files[0].place.is_local:
             self._readers = list(map(open_file, self.files))
         else:
@@ -146,7 +147,7 @@ def open_input(input: Input, *, columns: Collection[str] | None = None) -> Sourc
 
 def open_source(job: Job) -> Source:
     """The job's input, with the columns that it needs and nothing that it wrote itself."""
-    output = place_of(job.output.path)
+    output = location_of(job.output.path)
     source = _FileSource(job.input, job.state_fields.values(), [output, *map(output.beside, _SIBLINGS)])
     if source.files[0].place.is_same(output):
         source = source.narrowed(set(source.schema.names) - set(written_columns(source.schema).get(job.name, ())))

@@ -7,7 +7,7 @@ from statistics import median
 import pyarrow.parquet as pq
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from pipeline.providers.local_files import DEFAULT_MODEL, ModelFiles
+from pipeline.providers.local.files import DEFAULT_MODEL, ModelFiles
 from tests.engine.test_cluster import Fleet
 
 from . import workload

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pipeline
-from pipeline.cli import progress
+from pipeline.cli.render import progress
 from tests.harness import COMMAND, command, texts
 
 

@@ -8,7 +8,7 @@ import pytest
 import pipeline
 from pipeline.engine import health
 from pipeline.engine.window import Window
-from pipeline.job.schema import Limits
+from pipeline.job.calls import Limits
 from tests.harness import texts
 from tests.simulator import Simulator
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pipeline.engine.pacing import Pacer
 from pipeline.engine.window import Window
-from pipeline.job.schema import Limits
+from pipeline.job.calls import Limits
 
 
 class Bucket:

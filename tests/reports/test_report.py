@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import pipeline
 from pipeline.cli.main import app
-from pipeline.reports.units import dollars
+from pipeline.units import dollars
 from tests.harness import QUESTIONS, texts
 from tests.simulator import expected_answer
 

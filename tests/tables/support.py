@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from pipeline.job.input import Input
 from pipeline.job.loading import build_job
-from pipeline.job.schema import Input
 from pipeline.tables.sinks import open_sink
 from pipeline.tables.sources import open_input, open_source
 from pipeline.tables.states import encode_states

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.errors import JobError
-from pipeline.job.schema import Input
+from pipeline.job.input import Input
 from pipeline.tables.sources import find_column, open_input, open_source
 from tests.tables.support import job_for, label, read, table_of, write
 

@@ -1,11 +1,11 @@
 """The file formats. To add one, write its reader and writer in a file here and list it in FORMATS."""
 
 from pipeline.errors import JobError, suggest
+from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import Format
 from pipeline.tables.formats.csv import CsvReader, CsvWriter, TsvWriter
 from pipeline.tables.formats.jsonl import JsonLinesReader, JsonLinesWriter
 from pipeline.tables.formats.parquet import ParquetReader, ParquetWriter
-from pipeline.tables.places import Place
 
 FORMATS = {
     "csv": Format((".csv",), CsvReader, CsvWriter),
@@ -16,7 +16,7 @@ FORMATS = {
 ENDINGS = {ending: each for each in FORMATS.values() for ending in each.endings}
 
 
-def input_format(place: Place, name: str | None) -> Format:
+def input_format(place: Location, name: str | None) -> Format:
     """The format that `input.format` names, else the one that the file's ending does."""
     if found := ENDINGS.get(place.ending) if name is None else FORMATS.get(name) or ENDINGS.get(f".{name}"):
         return found
@@ -28,7 +28,7 @@ def input_format(place: Place, name: str | None) -> Format:
     )
 
 
-def output_format(place: Place) -> Format:
+def output_format(place: Location) -> Format:
     found = ENDINGS.get(place.ending)
     if found is None or (place.compression and not found.is_text):
         raise JobError(

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from pipeline.job.schema import Input
-from pipeline.tables.places import Place
+from pipeline.job.input import Input
+from pipeline.tables.files.location import Location
 
 
 class Reader(ABC):
@@ -23,7 +23,7 @@ class Reader(ABC):
     """Whether a column that only other files of the input have is null here, instead of an error."""
 
     @abstractmethod
-    def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
+    def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         """Find the schema. `expected` holds the loose names of columns that the caller hopes for."""
 
     @abstractmethod

@@ -11,12 +11,12 @@ import pyarrow as pa
 from pyarrow import csv, types
 
 from pipeline.errors import JobError
-from pipeline.job.schema import Input
+from pipeline.job.input import Input
+from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import Reader, Writer
 from pipeline.tables.formats.csv_cells import QUOTED, BadQuote, filled, read_row, unquoted
 from pipeline.tables.formats.csv_layout import Layout, find_layout
 from pipeline.tables.formats.text import MAX_ROW_CHARS, TextFile
-from pipeline.tables.places import Place
 from pipeline.tables.values import as_text, plain
 
 _HEAD_CHARS = 1 << 18
@@ -26,7 +26,7 @@ _UNCLOSED = 'a quote opens a cell and is not closed at the end of one. Close it,
 class CsvReader(Reader):
     header_advice = " If the header was misread, set `input.delimiter` or `input.skip_rows`."
 
-    def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
+    def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         self._file = TextFile(place, settings.encoding)
         self._layout, head = self._find_layout(settings, expected)
         self.schema = pa.schema([(name, pa.string()) for name in self._layout.names])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pipeline.errors import JobError
-from pipeline.job.schema import Input
+from pipeline.job.input import Input
 from pipeline.tables.formats.csv_cells import NO_DELIMITER, BadQuote, filled, read_row, unquoted
 from pipeline.tables.names import loose
 

@@ -15,10 +15,10 @@ import msgspec
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
-from pipeline.job.schema import Input
+from pipeline.job.input import Input
+from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import Reader, Writer
 from pipeline.tables.formats.text import TextFile
-from pipeline.tables.places import Place
 from pipeline.tables.values import plain, to_json
 
 MAX_DEPTH = 100
@@ -37,7 +37,7 @@ Row = dict[str, Any]
 class JsonLinesReader(Reader):
     sparse = True
 
-    def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
+    def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         self._file = TextFile(place, settings.encoding)
         self.rows_estimate = 0
         self._too_wide_for_floats: set[str] = set()

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.job.schema import Input
+from pipeline.job.input import Input
 from pipeline.tables.batches import CHUNK_BYTES, weight
+from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import Reader, Writer
-from pipeline.tables.places import Place
 
 _FIRST_BATCH_ROWS = 256
 _MAX_BATCH_ROWS = 8192
@@ -19,7 +19,7 @@ _GROUP_BYTES = 16 << 20
 class ParquetReader(Reader):
     """Legacy INT96 timestamps have no unit. They are nanoseconds, or microseconds if one lies outside 1677 to 2262."""
 
-    def __init__(self, place: Place, settings: Input, expected: Collection[str]) -> None:
+    def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         self._place = place
         with self._open() as file:
             self.schema = self._fine = file.schema_arrow

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
-from pipeline.tables.places import Place
+from pipeline.tables.files.location import Location
 
 MAX_ROW_CHARS = 32 << 20
 BLOCK_CHARS = 1 << 20
 
 
 class TextFile:
-    def __init__(self, place: Place, encoding: str | None) -> None:
+    def __init__(self, place: Location, encoding: str | None) -> None:
         self.place = place
         self.encoding = encoding or "utf-8"
         self.share_read = 1.0
