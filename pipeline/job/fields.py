@@ -9,6 +9,10 @@ from pipeline.questions import Settings
 Name = Annotated[str, StringConstraints(min_length=1)]
 Keyword = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 Dollars = Annotated[float, Field(ge=0)]
+Names = Annotated[
+    list[Name],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
 
 
 def short_for(model: type[Settings], key: str, short: Any = str) -> BeforeValidator:

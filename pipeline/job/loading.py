@@ -42,15 +42,27 @@ def load_job(
     document = read_document(path)
     if not isinstance(document, dict):
         raise JobError(f"{path} is not a job file: it has no keys. `jev-pipeline init INPUT` writes one.")
+    own_input, own_output = (_written_path(document.get(key), path.parent) for key in ("input", "output"))
     for key, given in {"input": input, "output": output}.items():
         if given is not None:
             section = document.get(key)
             document[key] = {**(section if isinstance(section, dict) else {}), "path": locate(given, Path.cwd())}
     job = build_job(document, file=path)
+    job._own_input = None if _is_same(own_input, job.input.path) else own_input
+    job._has_own_output = _is_same(own_output, job.output.path)
     if provider is not None and provider.lower() != job.provider.name:
         # The model, URL, key and price belong to the provider that is being replaced.
         job = job.model_copy(update={"provider": ProviderSettings(name=provider)})
     return job
+
+
+def _written_path(section: object, folder: Path) -> str | None:
+    path = section.get("path") if isinstance(section, dict) else section
+    return locate(path, folder) if path and isinstance(path, str) else None
+
+
+def _is_same(written: str | None, used: str) -> bool:
+    return written is not None and written.rstrip("/") == used.rstrip("/")
 
 
 def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
@@ -76,7 +88,8 @@ def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
             "input": job.input.model_copy(update={"path": locate(job.input.path, folder)}),
             "output": job.output.model_copy(update={"path": locate(job.output.path, folder)}),
             "store": job.store and locate(job.store, folder),
-            "corrections": job.corrections and locate(job.corrections, folder),
+            "corrections": [locate(sheet, folder) for sheet in job.corrections],
+            "examples": job.examples and locate(job.examples, folder),
         }
     )
     job._file, job._named = file and file.resolve(), "name" in values

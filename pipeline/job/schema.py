@@ -1,12 +1,12 @@
 """What a job may say."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
 from pipeline.job.calls import Budget, Layout, Limits, Packing
-from pipeline.job.fields import Name, short_for
+from pipeline.job.fields import Name, Names, short_for
 from pipeline.job.input import Input
 from pipeline.job.output import Output
 from pipeline.job.provider import ProviderSettings
@@ -28,16 +28,21 @@ class Job(Settings):
     budget: Budget = Field(default_factory=Budget)
     max_failed_share: Share = Field(0.05, description="Past this share of failed rows, the output is not replaced.")
     max_state_chars: PositiveInt | None = Field(None, description="Cut longer states to this length.")
-    store: Name | None = Field(None, description="The folder of stored answers and the ledger.")
+    store: Name | None = Field(None, description="The folder or postgresql:// URL of stored answers and the ledger.")
+    cost_tags: dict[Name, Name] = Field({}, description="Such as `team: support`. Kept with the job's spend.")
+    on_drift: Literal["warn", "stop"] = Field("warn", description="What to do when the new rows' labels have shifted.")
     packing: Annotated[Packing, short_for(Packing, "layout", Layout)] = Field(
         default_factory=lambda: Packing(layout="none")
     )
     gold: dict[Name, Name] = Field({}, description="For each question, the input column that holds its true label.")
-    corrections: Name | None = Field(None, description="A review sheet whose filled cells override answers.")
+    corrections: Names = Field([], description="One review sheet or several, whose filled cells override answers.")
+    examples: Name | None = Field(None, description="A labeled table or review sheet that the local model learns from.")
     cluster: Name | None = Field(None, description="A Dask scheduler's address.")
 
     _file: Path | None = None
     _named: bool = False
+    _own_input: str | None = None
+    _has_own_output: bool = True
 
     @property
     def file(self) -> Path | None:
@@ -47,6 +52,16 @@ class Job(Settings):
     @property
     def has_default_name(self) -> bool:
         return not self._named
+
+    @property
+    def own_input(self) -> str | None:
+        """The input that the job file names, when the caller gave another in its place."""
+        return self._own_input
+
+    @property
+    def has_own_output(self) -> bool:
+        """False when the caller gave another output in place of the job file's."""
+        return self._has_own_output
 
     @property
     def state_fields(self) -> dict[str, str]:
