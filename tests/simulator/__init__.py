@@ -2,5 +2,6 @@
 
 from .answers import expected_answer
 from .server import Simulator
+from .service import Service
 
-__all__ = ["Simulator", "expected_answer"]
+__all__ = ["Service", "Simulator", "expected_answer"]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from .reading import decompress, read_request
 
 USD_PER_INPUT_TOKEN = 0.042e-6
 BILLED_FAULTS = ("hang", "trickle", "cut", "garbage")
+UNKNOWN_BILLING_FAULTS = ("reset", *BILLED_FAULTS)  # a client cannot tell whether these were billed
 FAULTS = ("408", "429", "500", "503", "529", "reset", "html", "in_flight_402", *BILLED_FAULTS)
 _ERROR_TYPES = {
     "408": "request_timeout",
@@ -34,6 +36,7 @@ class Settings:
     key: str | None = "test-key"
     fault_share: float = 0
     faults: Sequence[str] = FAULTS
+    max_unknown_faults: int | None = 2  # of unknown billing, for one row, from `fault_share`; None: any number
     # Given each call's Record before any check. Returns None to carry on, a fault's name, an unbilled
     # (status, headers, body), or {"edit": function} to change a billed reply in place or return another.
     script: Callable | None = None
@@ -56,7 +59,7 @@ class Bill:
 
 @dataclass
 class Record:
-    time: float  # on the monotonic clock
+    time: float  # by the service's `now`
     path: str
     headers: dict  # with lower-case names
     body: object = None
@@ -82,7 +85,10 @@ class Bucket:
 
 
 class Service:
-    def __init__(self, **settings):
+    """Needs no socket: `handle` takes a call and returns its reply. `now` gives the time in seconds."""
+
+    def __init__(self, *, now=time.monotonic, **settings):
+        self.now = now
         self.settings = Settings()
         self._rng = random.Random(self.settings.seed)
         self._number = 0
@@ -103,13 +109,15 @@ class Service:
         self.calls = self.refused = self.max_in_flight = 0
         self.first_call_time = self.last_call_time = None
         self._requests, self._tokens = Bucket(), Bucket()
+        self._unknown_faults = Counter()
 
     def handle(self, method, path, headers, content):
         """Returns the delay in seconds, the fault to act out or None, and the reply's status, headers and body."""
         settings = self.settings
         self.calls += 1
-        self.last_call_time = now = time.monotonic()
-        self.first_call_time = self.first_call_time or now
+        self.last_call_time = now = self.now()
+        if self.first_call_time is None:
+            self.first_call_time = now
         record = Record(now, path, headers)
         try:
             status, reply_headers, body = self._answer(settings, record, method, content)
@@ -138,7 +146,7 @@ class Service:
         _check_access(settings, dialect, method, headers, content)
         model, tokens, asked = read_request(dialect, headers, content)
         if action is None and settings.fault_share and self._rng.random() < settings.fault_share:
-            action = self._rng.choice(settings.faults)
+            action = self._draw_fault(settings, {digest for _, _, _, digest, _ in asked})
         if isinstance(action, str) and action not in BILLED_FAULTS:
             record.fault = action
             raise self._fault(dialect, action)
@@ -151,6 +159,14 @@ class Service:
         elif action:
             reply = _edit(reply, action["edit"])
         return 200, reply_headers, reply
+
+    def _draw_fault(self, settings, rows):
+        fault = self._rng.choice(settings.faults)
+        if fault in UNKNOWN_BILLING_FAULTS and settings.max_unknown_faults is not None:
+            if any(self._unknown_faults[row] >= settings.max_unknown_faults for row in rows):
+                return None
+            self._unknown_faults.update(rows)
+        return fault
 
     def _admit(self, settings, dialect, tokens, now):
         if not (

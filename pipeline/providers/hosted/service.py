@@ -40,7 +40,11 @@ class Hosted(Provider):
 
     async def open(self, *, threads: int | None = None) -> None:
         self._key = find_key(self.settings, self._url, default_url=self.default_url, default_env=self.key_env)
-        self._transport = NativeTransport(self._url, key=self._key, timeout_s=self.limits.timeout_s)
+        self._transport = self.new_transport()
+
+    def new_transport(self) -> httpx.AsyncBaseTransport:
+        """What carries the calls. Any httpx transport can stand in."""
+        return NativeTransport(self._url, key=self._key, timeout_s=self.limits.timeout_s)
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -50,7 +54,8 @@ class Hosted(Provider):
 
     async def ask(self, request: Request) -> Reply:
         # Straight to the transport, with streams and not `content`: a client's cookies and headers cost CPU.
-        sent = httpx.Request("POST", self._url, stream=httpx.ByteStream(self.body(request)))
+        headers = {"content-type": "application/json", "authorization": f"Bearer {self._key}"}
+        sent = httpx.Request("POST", self._url, headers=headers, stream=httpx.ByteStream(self.body(request)))
         response = await self._transport.handle_async_request(sent)
         content = b"".join(cast(httpx.ByteStream, response.stream))
         if 200 <= response.status_code < 300:
