@@ -6,28 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
-from pipeline.errors import JobError, printable, suggest
-from pipeline.job.calls import Budget, Limits, Packing
+from pipeline.errors import JobError, suggest
 from pipeline.job.document import read_document
-from pipeline.job.input import Input
-from pipeline.job.output import Output
+from pipeline.job.includes import include_files
+from pipeline.job.problems import explain_errors
 from pipeline.job.provider import ProviderSettings
 from pipeline.job.schema import Job
-from pipeline.questions import Boolean, Choice, Score, Settings
+from pipeline.job.variables import fill_variables, has_variable
 
 StrPath = str | os.PathLike[str]
 
-_QUESTIONS: dict[str, type[Settings]] = {"boolean": Boolean, "choice": Choice, "score": Score}
-_SECTIONS: dict[str, type[Settings]] = {
-    "input": Input,
-    "output": Output,
-    "provider": ProviderSettings,
-    "limits": Limits,
-    "budget": Budget,
-    "packing": Packing,
-}
+_PROBLEMS_SHOWN = 20
 
 
 def load_job(
@@ -39,21 +29,39 @@ def load_job(
 ) -> Job:
     """Read and check a job file. Paths in the overrides start at the working directory."""
     path = Path(file).expanduser().absolute()
-    document = read_document(path)
-    if not isinstance(document, dict):
+    written = read_document(path)
+    if not isinstance(written, dict):
         raise JobError(f"{path} is not a job file: it has no keys. `jev-pipeline init INPUT` writes one.")
+    try:
+        document = fill_variables(written)
+    except JobError as error:
+        raise JobError(f"{path.name}: {error}") from None
     own_input, own_output = (_written_path(document.get(key), path.parent) for key in ("input", "output"))
     for key, given in {"input": input, "output": output}.items():
         if given is not None:
             section = document.get(key)
             document[key] = {**(section if isinstance(section, dict) else {}), "path": locate(given, Path.cwd())}
     job = build_job(document, file=path)
+    if has_variable(written.get("name")) and (lasting := sorted(job.budget.caps.keys() - {"run_usd"})):
+        raise JobError(
+            f"{path.name}: `name` holds a variable, so each new value would start `budget.{lasting[0]}` again "
+            "from nothing. Give the job a fixed `name`, and put the variable in `cost_tags`."
+        )
     job._own_input = None if _is_same(own_input, job.input.path) else own_input
     job._has_own_output = _is_same(own_output, job.output.path)
-    if provider is not None and provider.lower() != job.provider.name:
-        # The model, URL, key and price belong to the provider that is being replaced.
-        job = job.model_copy(update={"provider": ProviderSettings(name=provider)})
-    return job
+    return job if provider is None else _with_provider(job, provider)
+
+
+def _with_provider(job: Job, name: str) -> Job:
+    """The model, URL, key and price belong to the provider that is being replaced, so they are dropped."""
+    if name.strip().lower() == job.provider.name:
+        return job
+    if kept := [f"`provider.{key}`" for key in ("options", "headers") if getattr(job.provider, key)]:
+        raise JobError(
+            f"`--provider {name}` would drop the job's {' and '.join(kept)} for {job.provider.name}, which may be "
+            "what keeps its rows private. Change `provider` in the job file instead."
+        )
+    return job.model_copy(update={"provider": ProviderSettings(name=name)})
 
 
 def _written_path(section: object, folder: Path) -> str | None:
@@ -67,18 +75,20 @@ def _is_same(written: str | None, used: str) -> bool:
 
 def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
     """Check a job's keys and make its paths absolute."""
-    values = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in document.items()}
+    folder = file.parent if file else Path.cwd()
     # A blank key counts as unset, except where a job file would then run without the budget that it meant to have.
     optional = Job.model_fields.keys() - ({"budget"} if file else set())
-    values = {key: value for key, value in values.items() if value is not None or key not in optional}
+    values = {key: _paths_as_text(value) for key, value in document.items() if value is not None or key not in optional}
+    if "questions" in values:
+        values["questions"] = include_files(values["questions"], folder)
     try:
         job = Job.model_validate({"name": file.stem if file else "python", **values})
         problems = list(_disagreements(job))
     except ValidationError as error:
-        problems = list(_problems(error.errors(), values))
+        problems = list(explain_errors(error.errors(), values))
     if problems:
-        raise JobError("\n".join(f"{file.name}: {problem}" if file else problem for problem in problems[:20]))
-    folder = file.parent if file else Path.cwd()
+        prefix = f"{file.name}: " if file else ""
+        raise JobError("\n".join(prefix + problem for problem in problems[:_PROBLEMS_SHOWN]))
     model = job.provider.model
     if job.provider.name == "local" and model and os.path.isdir(locate(model, folder)):
         model = locate(model, folder)
@@ -94,6 +104,12 @@ def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
     )
     job._file, job._named = file and file.resolve(), "name" in values
     return job
+
+
+def _paths_as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def locate(path: StrPath, folder: Path) -> str:
@@ -114,46 +130,3 @@ def _disagreements(job: Job) -> Iterator[str]:
             yield f"`gold.{name}` is not one of the questions. {suggest(name, job.questions)}"
         if column.strip().casefold() in state_columns:
             yield f"`gold.{name}`: {column!r} is also in `state`, which gives the answer away. Remove it there."
-
-
-def _problems(errors: list[ErrorDetails], document: object) -> Iterator[str]:
-    """One sentence for each wrong key. A value that fits no form of a key has an error for each form."""
-    located = [(_written_keys(error, document), error) for error in errors]
-    said: set[tuple[str, ...]] = set()
-    for keys, error in sorted(located, key=lambda pair: (-len(pair[0]), pair[1]["type"].endswith("_type"))):
-        if not any(other[: len(keys)] == keys for other in said):
-            forms = [other["msg"] for other_keys, other in located if other_keys == keys]
-            yield f"`{printable('.'.join(keys))}` {_explain(error, keys, forms)}"
-        said.add(keys)
-
-
-def _written_keys(error: ErrorDetails, value: Any) -> tuple[str, ...]:
-    """The error's place in the user's terms, without the names that pydantic gives the members of a union."""
-    keys = []
-    for step in error["loc"]:
-        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
-            keys.append(str(step))
-            value = value[step]  # type: ignore[index]
-    return (*keys, str(error["loc"][-1])) if error["type"] == "missing" else tuple(keys)
-
-
-def _explain(error: ErrorDetails, keys: tuple[str, ...], forms: list[str]) -> str:
-    match error["type"]:
-        case "missing":
-            return "is missing. Add it."
-        case "extra_forbidden" if keys[-1].lower() in {"api_key", "key", "token"}:
-            return "is not allowed. Put the key in an environment variable, and name that in `provider.api_key_env`."
-        case "extra_forbidden":
-            section = _QUESTIONS[str(error["loc"][2])] if keys[0] == "questions" else _SECTIONS.get(keys[0], Job)
-            return f"is not a known key. {suggest(keys[-1], section.model_fields)}"
-        case "union_tag_not_found":
-            return "has no `type`. Add `type: boolean`, `choice` or `score`."
-        case "union_tag_invalid":
-            return f"has the unknown `type` {error['ctx']['tag']!r}. {suggest(error['ctx']['tag'], _QUESTIONS)}"
-        case "value_error":
-            return f"{error['ctx']['error']}."
-        case "too_short" | "string_too_short":
-            return "is empty. Fill it in."
-    wanted = " or ".join(dict.fromkeys(form.removeprefix("Input should be ") for form in forms))
-    wanted = wanted.partition(", unable")[0].partition(" or instance of")[0].replace("dictionary", "map of keys")
-    return f"should be {wanted}, not {'empty' if error['input'] is None else printable(repr(error['input']), 60)}."

@@ -28,7 +28,7 @@ class Job(Settings):
     budget: Budget = Field(default_factory=Budget)
     max_failed_share: Share = Field(0.05, description="Past this share of failed rows, the output is not replaced.")
     max_state_chars: PositiveInt | None = Field(None, description="Cut longer states to this length.")
-    store: Name | None = Field(None, description="The folder or postgresql:// URL of stored answers and the ledger.")
+    store: Name | None = Field(None, repr=False, description="A folder or postgresql:// URL for answers and spend.")
     cost_tags: dict[Name, Name] = Field({}, description="Such as `team: support`. Kept with the job's spend.")
     on_drift: Literal["warn", "stop"] = Field("warn", description="What to do when the new rows' labels have shifted.")
     packing: Annotated[Packing, short_for(Packing, "layout", Layout)] = Field(

@@ -1,3 +1,5 @@
+import traceback
+
 import pytest
 
 import pipeline
@@ -116,4 +118,56 @@ def test_paths_start_at_the_job_file_and_overrides_at_the_working_directory(tmp_
 
 def test_another_provider_inherits_neither_the_url_nor_the_key(project):
     job = load_job(project.use("typesafe", api_key_env="MY_KEY", model="jev-1.13.0").job, provider="OpenRouter")
-    assert job.provider.model_dump(exclude_none=True) == {"name": "openrouter"}
+    assert job.provider.model_dump(exclude_defaults=True) == {"name": "openrouter"}
+
+
+@pytest.mark.parametrize("setting", [{"options": {"provider": {"zdr": True}}}, {"headers": {"X-Retain": "never"}}])
+def test_another_provider_is_refused_rather_than_drop_a_privacy_setting(project, setting):
+    project.rows(["hello"]).use("openrouter", **setting)
+    assert pipeline.plan(project.job, provider="OpenRouter").requests == 1
+    with pytest.raises(pipeline.JobError, match=f"`provider.{next(iter(setting))}`"):
+        pipeline.plan(project.job, provider="typesafe")
+
+
+def test_options_keep_their_json_types_and_headers_stay_text(tmp_path):
+    provider = "{name: openrouter, options: {provider: {zdr: true}, n: 2, id: '3'}, headers: {X-On: true, X-Id: 007}}"
+    (tmp_path / "job.yaml").write_text(JOB.replace("typesafe", provider))
+    settings = load_job(tmp_path / "job.yaml").provider
+    assert settings.options == {"provider": {"zdr": True}, "n": 2, "id": "3"}
+    assert "true" in str(settings.headers["X-On"]) and "007" in str(settings.headers["X-Id"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            JOB.replace("typesafe", provider)
+            for provider in [
+                "{name: typesafe, headers: 'X-Key: hunter2'}",
+                "{name: typesafe, headers: [X-Key: hunter2]}",
+                "{name: typesafe, headers: {X-Key: [hunter2]}}",
+                "{name: typesafe, headers: {X-Key:hunter2}}",
+                "{name: typesafe, headers: {X-Key hunter2}}",
+                "{name: typesafe, headers: {'X-Key: hunter2': a}}",
+                "{name: typesafe, headers: {X-Key: *hunter2}}",
+                "{name: typesafe, headers: {X-Key: !hunter2!a b}}",
+                "{name: typesafe, headers: {X-Key: 'hunter2${'}}",
+                '{name: typesafe, headers: {X-Key: "hunter2\\nmore"}}',
+                "{name: typesafe, headers: {Authorization: hunter2}}",
+                "{name: typesafe, header: {X-Key: hunter2}}",
+                "[{headers: {X-Key: hunter2}}]",
+                "{headers: {X-Key: hunter2}}",
+            ]
+        ),
+        JOB + "store: ['postgresql://a:hunter2@127.0.0.1:1/db']",
+        JOB + "store: {postgresql://a:hunter2@127.0.0.1:1/db}",
+        JOB + "store: postgresql://a:hunter2@127.0.0.1:1/${UNSET}",
+        JOB + "store:postgresql://a:hunter2@127.0.0.1:1/db: x",
+        JOB + "limits: postgresql://a:hunter2@127.0.0.1:1/db",
+    ],
+    ids=lambda text: text.replace(JOB, "")[25:85],
+)
+def test_no_error_quotes_a_header_or_a_password(plan, text):
+    with pytest.raises(pipeline.JobError) as caught:
+        plan(text)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
