@@ -134,7 +134,7 @@ def test_options_keep_their_json_types_and_headers_stay_text(tmp_path):
     (tmp_path / "job.yaml").write_text(JOB.replace("typesafe", provider))
     settings = load_job(tmp_path / "job.yaml").provider
     assert settings.options == {"provider": {"zdr": True}, "n": 2, "id": "3"}
-    assert "true" in str(settings.headers["X-On"]) and "007" in str(settings.headers["X-Id"])
+    assert [value.get_secret_value() for value in settings.headers.values()] == ["true", "007"]
 
 
 @pytest.mark.parametrize(
