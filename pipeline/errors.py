@@ -18,6 +18,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+_JOINERS = "\u200c\u200d"  # invisible, but Persian words and joined emoji are spelled with them
+
 
 class PipelineError(Exception):
     """The root of the family. Its text says what went wrong, where, and how to mend it."""
@@ -101,7 +103,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def printable(text: str, limit: int = 200) -> str:
     """Someone else's text as one short line without control characters."""
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: limit * 4]).split())
+    kept = (character if character.isprintable() or character in _JOINERS else " " for character in text[: limit * 4])
+    line = " ".join("".join(kept).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

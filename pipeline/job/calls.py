@@ -8,6 +8,7 @@ from pipeline.job.fields import Dollars
 from pipeline.questions import Settings, Share
 
 Layout = Literal["none", "isolated", "shared"]
+PackingChoice = Literal["none", "auto", "isolated", "shared"]
 
 
 class Limits(Settings):
