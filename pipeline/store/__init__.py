@@ -1,0 +1,32 @@
+"""Answers, spend, runs and locks, in SQLite or PostgreSQL. `Store` is the only way in."""
+
+from pipeline.store.answers import FAILED, FAILED_OWN, Field, Form, Found, Records, digest_state
+from pipeline.store.commits import Commit, Grant, Hold
+from pipeline.store.finder import Finder
+from pipeline.store.ledger import Basis, Heading, Line
+from pipeline.store.marks import StoreMark
+from pipeline.store.runs import Kind, PastRun, RunStart, refresh_target
+from pipeline.store.store import Store
+
+__all__ = [
+    "FAILED",
+    "FAILED_OWN",
+    "Basis",
+    "Commit",
+    "Field",
+    "Finder",
+    "Form",
+    "Found",
+    "Grant",
+    "Heading",
+    "Hold",
+    "Kind",
+    "Line",
+    "PastRun",
+    "Records",
+    "RunStart",
+    "Store",
+    "StoreMark",
+    "digest_state",
+    "refresh_target",
+]

@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 
 DIGEST_BYTES = 16
 FAILED = "failed"
+FAILED_OWN = "failed_own"
+"""Like FAILED, for a failure that was shown to be the row's own."""
+RETRACTED = ""
+"""Stands in a form for the digest of a question whose answer was withdrawn."""
 
 
 def digest_state(state: bytes) -> bytes:
@@ -38,6 +42,7 @@ class Form(Struct, frozen=True, cache_hash=True):
     """What many records have in common.
 
     With the layout FAILED, they note rows that failed: `model` is the code, and `fields` are what a refresh missed.
+    A note's first number is the run in which the state first failed, or NaN if that is not known.
     """
 
     scope: str
@@ -49,6 +54,23 @@ class Form(Struct, frozen=True, cache_hash=True):
     @property
     def width(self) -> int:
         return 1 + sum(field.width for field in self.fields)
+
+    @property
+    def answer_count(self) -> int:
+        """How many answers each of its records gives."""
+        if self.layout in (FAILED, FAILED_OWN):
+            return 0
+        return sum(field.question != RETRACTED for field in self.fields)
+
+
+class Records(Struct, frozen=True):
+    """Records of one form, as columns."""
+
+    form: Form
+    digests: list[bytes]
+    request_ids: list[str | None]
+    numbers: NDArray[np.float64]
+    """A row for each record: the cost in dollars (NaN if unknown), then each field's answer."""
 
 
 class Record(Struct, frozen=True, gc=False):

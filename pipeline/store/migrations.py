@@ -1,4 +1,10 @@
-"""The store's format. Its version is the number of steps applied. Add steps; never edit a released one."""
+"""The store's format. Its version is the number of steps applied. Add steps; never edit a released one.
+
+Steps are written for SQLite, and PostgreSQL's dialect respells their types.
+"""
+
+from pipeline.errors import JobError
+from pipeline.store.dialects.base import Connection
 
 MIGRATIONS = [
     """
@@ -50,4 +56,51 @@ MIGRATIONS = [
     );
     CREATE UNIQUE INDEX answers_by_state ON answers (state, form)
     """,
+    """
+    -- One row, written by the first run. A copy of the store keeps it.
+    CREATE TABLE identity (id TEXT PRIMARY KEY);
+
+    CREATE TABLE run_details (
+        run INTEGER PRIMARY KEY,
+        token TEXT NOT NULL UNIQUE,  -- random, so that a start whose reply was lost is not entered twice
+        provider TEXT NOT NULL,
+        cost_tags TEXT NOT NULL      -- JSON
+    );
+
+    -- Spend that counts against a job's caps although its ledger lines were lost.
+    CREATE TABLE carried (
+        job TEXT NOT NULL,
+        origin TEXT NOT NULL,  -- the id of the store that had the lines
+        period TEXT NOT NULL,  -- a day or a month
+        usd REAL NOT NULL,
+        PRIMARY KEY (job, origin, period)
+    )
+    """,
 ]
+
+TABLES = ("identity", "jobs", "runs", "run_details", "refreshes", "ledger", "carried", "forms", "answers")
+
+
+def statements(step: str) -> list[str]:
+    return step.split(";")
+
+
+def pending(db: Connection, location: str) -> list[str]:
+    """The steps that the store lacks. Refuses one that a later release wrote."""
+    version = db.format()
+    if version > len(MIGRATIONS):
+        raise JobError(
+            f"The store {location} has format {version}, and this release reads up to {len(MIGRATIONS)}. "
+            "Upgrade jev-pipeline; the store is unchanged."
+        )
+    return MIGRATIONS[version:]
+
+
+def bring_up_to_date(db: Connection, location: str) -> None:
+    """Apply every pending step, or none."""
+    if not pending(db, location):
+        return
+    with db.transaction():
+        steps = pending(db, location)  # another run may have applied them while this one waited for the lock
+        for number, step in enumerate(steps, len(MIGRATIONS) - len(steps) + 1):
+            db.migrate(step, number)

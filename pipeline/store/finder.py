@@ -1,0 +1,61 @@
+"""Looking up the stored records for a batch of states."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from pipeline.store.answers import DIGEST_BYTES, Form, Found, digest_keys
+from pipeline.store.dialects.base import Connection, Damaged, Matches
+from pipeline.store.forms import read_forms
+from pipeline.store.session import Session
+
+MOST_RECORD_USD = 1000.0
+"""No answer costs this much, so a record that says so is damaged."""
+
+
+class Finder:
+    """Finds the records whose form it `accepts`, from `first_run` on. It never waits for a commit."""
+
+    def __init__(self, session: Session, accepts: Callable[[Form], bool], first_run: int) -> None:
+        self._session = session
+        self._accepts = accepts
+        self._first_run = first_run
+        self._forms: dict[int, Form] = {}
+        self._last_form = 0
+
+    def find(self, digests: Sequence[bytes]) -> Iterator[Found]:
+        """The records of these distinct states, a form at a time."""
+        return iter(self._session.run(partial(self._look_up, digests)) if digests else ())
+
+    def _look_up(self, digests: Sequence[bytes], db: Connection) -> list[Found]:
+        for number, form in read_forms(db, after=self._last_form).items():
+            self._last_form = number
+            if self._accepts(form):
+                self._forms[number] = form
+        if not self._forms:
+            return []
+        joined = b"".join(digests)
+        order = np.argsort(digest_keys(joined))  # neighbours in the index then share its pages
+        in_order = np.frombuffer(joined, f"V{DIGEST_BYTES}")[order].tobytes()
+        sizes = {number: 8 * form.width for number, form in self._forms.items()}
+        matches = db.find_answers(in_order, sizes, self._first_run)
+        if matches is None:
+            return []
+        return list(self._by_form(matches._replace(places=order[matches.places])))
+
+    def _by_form(self, matches: Matches) -> Iterator[Found]:
+        present, form_of = np.unique(matches.forms, return_inverse=True)
+        widths = np.array([self._forms[number].width for number in present])[form_of]
+        if 8 * widths.sum() != len(matches.numbers):
+            raise Damaged("an answer is not stored as numbers")
+        starts = np.cumsum(widths) - widths
+        numbers = np.frombuffer(matches.numbers, "<f8")
+        request_ids = np.array(matches.request_ids, object)
+        for number in present:
+            form, own = self._forms[number], matches.forms == number
+            matrix = numbers[starts[own, None] + np.arange(form.width)]
+            if form.answer_count:
+                costs_usd = matrix[:, 0]
+                costs_usd[(costs_usd < 0) | (costs_usd > MOST_RECORD_USD)] = np.nan
+            yield Found(form, matches.places[own], matches.runs[own], request_ids[own].tolist(), matrix)
