@@ -8,6 +8,4 @@ class BazaarLink(Hosted):
     default_model = "typesafe-ai/jev"
     key_env = "BAZAARLINK_API_KEY"
     boolean_type = "boolean"
-
-    def fits(self, *, state_tokens: float, question_tokens: float, longest_question_tokens: float) -> bool:
-        return state_tokens + question_tokens <= 32_000
+    jev_request_tokens = 32_000

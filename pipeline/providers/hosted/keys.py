@@ -20,7 +20,7 @@ def endpoint_url(settings: ProviderSettings, default: str) -> httpx.URL:
         raise JobError(f"`provider.url` is not a URL. Give the whole endpoint, like {default}.")
     if url.userinfo:
         raise JobError("`provider.url` holds credentials. Remove them, and name a variable in `provider.api_key_env`.")
-    if settings.api_key_env and url.scheme == "http" and not _is_loopback(url.host):
+    if settings.api_key_env and url.scheme == "http" and not is_loopback(url.host):
         raise JobError("`provider.url` is plain HTTP, which would expose the key. Use https, or remove `api_key_env`.")
     return url
 
@@ -28,7 +28,7 @@ def endpoint_url(settings: ProviderSettings, default: str) -> httpx.URL:
 def find_key(settings: ProviderSettings, url: httpx.URL, *, default_url: str, default_env: str) -> str | None:
     """The key to send, or None to call without one."""
     is_required = settings.api_key_env or (url.scheme == "https" and url.netloc == httpx.URL(default_url).netloc)
-    if not is_required and not _is_loopback(url.host):
+    if not is_required and not is_loopback(url.host):
         return None
     variable = settings.api_key_env or default_env
     key = os.environ.get(variable, "").strip()
@@ -40,8 +40,11 @@ def find_key(settings: ProviderSettings, url: httpx.URL, *, default_url: str, de
     return key or None
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    """Whether a call to this host stays on the machine, as one to 0.0.0.0 also does."""
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return host.removesuffix(".") == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified

@@ -1,165 +1,137 @@
-"""A service's successful reply, checked and turned into numbers. Nothing is filled in."""
+"""A batch of successful replies, read into columns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from json import loads
+from itertools import repeat
 from math import nan
-from operator import itemgetter
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import DecodeError, Meta, Raw, Struct, json
+import numpy as np
+from numpy.typing import NDArray
 
-from pipeline.errors import printable
+from pipeline.errors import PassingError, PipelineError
 from pipeline.job.calls import Layout
-from pipeline.providers.base import Reply, Request
+from pipeline.providers.base import Replies, Request
+from pipeline.providers.hosted.answers import AnswerReader
+from pipeline.providers.hosted.decoding import Answer, Reply, Unreadable, decode_reply
+from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.layouts import question_id
-from pipeline.questions import REFUSED, Boolean, Choice, Question
 
-_NOISE = 1e-6
-_Probability = Annotated[float, Meta(ge=0, le=1 + _NOISE)]
+RawHeaders = list[tuple[bytes, bytes]]
+Landed = tuple[bytes, RawHeaders]
+"""The body and headers of a reply whose status was a success."""
 
-
-class Envelope(Struct, gc=False):
-    """Parts stay raw, so that a bad one does not cost the others."""
-
-    answers: dict[str, Raw] | None = None
-    usage: Raw = Raw()
-    model: Any = None
-    id: Any = None
-    error: Any = None
+_ABSENT = Unreadable()
+_MAX_ID_CHARS = 200
+_MAX_WARNINGS = 10  # of one reply
 
 
-class _Usage(Struct, gc=False):
-    input_tokens: Any = None
-    output_tokens: Any = None
-    cost: Any = None
-
-
-class _Answer(Struct, gc=False):
-    type: str | None = None
-    noul: _Probability | None = None
-    probability: _Probability | None = None
-    choice: str | None = None
-    score: float | None = None
-    confidence: _Probability | None = None
-    probabilities: dict[str, _Probability] | None = None
-
-
-_decode_envelope = json.Decoder(Envelope).decode
-_decode_usage = json.Decoder(_Usage).decode
-_decode_answer = json.Decoder(_Answer).decode
-
-
-def decode_envelope(content: bytes) -> Envelope:
-    """Raises ValueError or RecursionError for what is not a reply at all."""
-    try:
-        return _decode_envelope(content)
-    except DecodeError:
-        # A server in Python writes NaN bare. That spoils one answer, and must not have the whole call bought again.
-        return _decode_envelope(json.encode(loads(content, parse_constant=str)))
-
-
-class _AnswerReader:
-    """Reads the answers to one question."""
-
-    def __init__(self, name: str, question: Question, wire_type: str, probabilities_optional: bool) -> None:
-        self.name = name
-        self.blank = [nan] * question.width
-        self._question = question
-        self._wire_type = wire_type
-        self._probabilities_optional = probabilities_optional
-        keys = question.labels if isinstance(question, Choice) else map(str, range(len(question.labels)))
-        self._index = {key: float(index) for index, key in enumerate(keys)}
-        self._in_order = itemgetter(*self._index)
-        self._rounding = 0.005 * len(self._index) + 0.01  # each probability is rounded to two decimals
-
-    def numbers(self, raw: Raw | None) -> list[float]:
-        """Raises ValueError for an answer that is absent or malformed."""
-        if raw is None:
-            raise ValueError("the reply has no answer to it")
-        answer = _decode_answer(raw)
-        if answer.type != self._wire_type and answer.type is not None:
-            if answer.type == "refusal":
-                return [REFUSED, *self.blank[1:]]
-            raise ValueError(f"the answer is of type {answer.type!r}")
-        if self._wire_type == "choice":
-            first = self._index.get(answer.choice or "")
-        elif self._wire_type == "score":
-            first = answer.score if 0 <= (answer.score or 0) <= len(self._index) - 1 + _NOISE else None
-        else:
-            first = answer.noul if self._wire_type == "noul" else answer.probability
-        if first is None:
-            raise ValueError(f"its {self._wire_type} is absent or not one that was offered")
-        return self._with_spread(first, answer) if len(self.blank) > 1 else [first]
-
-    def _with_spread(self, first: float, answer: _Answer) -> list[float]:
-        """The answer, its confidence, then the probabilities in the question's order."""
-        given, confidence = answer.probabilities, answer.confidence
-        if not given and self._probabilities_optional:
-            return [first, nan if confidence is None else confidence, *self.blank[2:]]
-        if given is None or given.keys() != self._index.keys():
-            raise ValueError("its probabilities do not match the options")
-        probabilities = self._in_order(given)
-        if not (total := sum(probabilities)) or abs(total - 1) > self._rounding:
-            raise ValueError(f"its probabilities sum to {total:.2f}")
-        if confidence is None:
-            assert not isinstance(self._question, Boolean)
-            confidence = self._question.confidence(probabilities)
-        return [first, confidence, *probabilities]
-
-
-class Replies:
-    """Reads one job's replies."""
+class ReplyReader:
+    """Reads one job's replies. `model` and the header `id_header` stand where a body names no model or id."""
 
     def __init__(
-        self, questions: Mapping[str, Question], wire_types: Mapping[str, str], *, probabilities_optional: bool
+        self,
+        readers: Mapping[str, AnswerReader],
+        redactor: Redactor,
+        classify: Callable[[Landed], PipelineError],
+        *,
+        model: str,
+        id_header: str | None,
     ) -> None:
-        self._readers = {
-            name: _AnswerReader(name, question, wire_types[name], probabilities_optional)
-            for name, question in questions.items()
-        }
-        self._expected = lru_cache(maxsize=2048)(self._expect)
+        self._readers, self._redactor, self._classify = readers, redactor, classify
+        self._model = model
+        self._id_header = id_header.encode() if id_header else None
 
-    def _expect(self, names: tuple[str, ...], layout: Layout, position: int) -> list[tuple[str, _AnswerReader]]:
-        return [(question_id(name, layout, position), self._readers[name]) for name in names]
-
-    def read(self, envelope: Envelope, request: Request, *, model: str, request_id: str | None) -> Reply:
-        """`model` and `request_id` stand where the body names none."""
-        given = envelope.answers or {}
-        rows, faults = [], {}
-        for position in range(len(request.states)):
-            numbers: list[float] = []
-            for key, reader in self._expected(request.questions, request.layout, position):
-                try:
-                    numbers += reader.numbers(given.get(key))
-                except (ValueError, DecodeError) as error:
-                    numbers += reader.blank
-                    faults[position] = f"question {reader.name!r}: {printable(str(error))}"
-            rows.append(numbers)
-        try:
-            usage = _decode_usage(envelope.usage)
-        except DecodeError:
-            usage = _Usage()
-        tokens_in, tokens_out, cost = _amount(usage.input_tokens), _amount(usage.output_tokens), _amount(usage.cost)
-        return Reply(
-            rows,
-            faults,
-            _short_text(envelope.model) or model,
-            _short_text(envelope.id) or request_id,
-            None if not tokens_in else round(tokens_in),  # no request is that small, so 0 means "not counted"
-            None if tokens_out is None else round(tokens_out),
-            cost,
+    def read(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
+        replies, errors = self._decode(landed)
+        numbers, faults = self._answers(requests, replies)
+        if errors:
+            owners = np.repeat(np.arange(len(requests)), [len(request.states) for request in requests]).tolist()
+            faults = {row: fault for row, fault in faults.items() if owners[row] not in errors}
+        request_ids = self._request_ids(replies, landed)
+        return Replies(
+            numbers, faults, errors, self._models(replies), request_ids, _usage(replies), self._warnings(replies)
         )
 
+    def _decode(self, landed: Sequence[Landed]) -> tuple[list[Reply], dict[int, PipelineError]]:
+        replies: list[Reply] = []
+        errors: dict[int, PipelineError] = {}
+        for content, headers in landed:
+            reply = decode_reply(content)
+            if reply is None:
+                errors[len(replies)] = PassingError("bad_reply", "the reply is not the JSON of a decision", None, True)
+                reply = Reply()
+            elif reply.error and not reply.answers:
+                errors[len(replies)] = self._classify((content, headers))
+            replies.append(reply)
+        return replies, errors
 
-def _amount(value: Any) -> float | None:
-    if value is None:
+    def _answers(self, requests: Sequence[Request], replies: list[Reply]) -> tuple[NDArray[np.float64], dict[int, str]]:
+        names, layout = requests[0].questions, requests[0].layout
+        rows = sum([len(request.states) for request in requests])
+        numbers = np.empty((rows, sum(self._readers[name].width for name in names)))
+        faults: dict[int, str] = {}
+        start = 0
+        for name in names:
+            reader = self._readers[name]
+            answers = _answers_to(name, layout, requests, replies)
+            for row, fault in reader.read(answers, numbers[:, start : start + reader.width]).items():
+                faults.setdefault(row, f"question {name!r}: {self._redactor.quote(fault)}")
+            start += reader.width
+        return numbers, faults
+
+    def _models(self, replies: list[Reply]) -> list[str]:
+        given = [reply.model for reply in replies]
+        kept = {model: self._kept(model) or self._model for model in set(given)}
+        return [kept[model] for model in given]
+
+    def _request_ids(self, replies: list[Reply], landed: Sequence[Landed]) -> list[str | None]:
+        ids = [reply.id or self._id_in(headers) for reply, (_, headers) in zip(replies, landed, strict=True)]
+        together = " ".join(filter(None, ids))
+        return ids if self._kept(together) == together else list(map(self._kept, ids))
+
+    def _id_in(self, headers: RawHeaders) -> str | None:
+        for name, value in headers:
+            if name.lower() == self._id_header and len(value) <= _MAX_ID_CHARS:
+                return value.decode(errors="replace")
         return None
-    try:
-        return amount if 0 <= (amount := float(value)) < 1e9 else None
-    except (TypeError, ValueError, OverflowError):
-        return None
+
+    def _kept(self, text: str | None) -> str | None:
+        """A name from the service, as it may be stored and shown."""
+        return self._redactor.redact(text) if text is not None and text.isprintable() else None
+
+    def _warnings(self, replies: list[Reply]) -> list[str]:
+        given = [reply.warnings for reply in replies if reply.warnings]
+        lists = [each[:_MAX_WARNINGS] if isinstance(each, list) else [each] for each in given]
+        return [self._redactor.quote(_words(warning)) for warnings in lists for warning in warnings]
 
 
-def _short_text(value: object) -> str | None:
-    return value if isinstance(value, str) and len(value) <= 200 and value.isprintable() else None
+def _answers_to(name: str, layout: Layout, requests: Sequence[Request], replies: list[Reply]) -> list[Answer]:
+    """One for each row."""
+    if layout == "none":
+        return [reply.answers.get(name, _ABSENT) for reply in replies]
+    answers: list[Answer] = []
+    for request, reply in zip(requests, replies, strict=True):
+        answers += map(reply.answers.get, _packed_ids(name, layout, len(request.states)), repeat(_ABSENT))
+    return answers
+
+
+@lru_cache(maxsize=1024)
+def _packed_ids(name: str, layout: Layout, rows: int) -> list[str]:
+    return [question_id(name, layout, position) for position in range(rows)]
+
+
+def _usage(replies: list[Reply]) -> NDArray[np.float64]:
+    given = [reply.usage for reply in replies]
+    usage = np.empty((len(given), 3))
+    usage[:, 0] = [each.input_tokens or nan for each in given]  # no request is that small, so 0 means "not counted"
+    usage[:, 1] = [each.output_tokens for each in given]
+    usage[:, 2] = [each.cost_usd for each in given]
+    usage[:, :2].round(out=usage[:, :2])
+    return usage
+
+
+def _words(warning: Any) -> str:
+    if isinstance(warning, dict):
+        return ": ".join(value for value in warning.values() if isinstance(value, str)) or "a warning without words"
+    return str(warning)

@@ -1,20 +1,27 @@
 """A provider behind an HTTP endpoint. Each service's own file says only how it differs."""
 
-from collections.abc import Mapping
-from typing import ClassVar, cast
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from math import isnan
+from typing import Any, ClassVar
 
 import httpx
 
-from pipeline.errors import PassingError
+from pipeline.errors import PipelineError, Rejected, RunStopped
 from pipeline.job.calls import Limits
 from pipeline.job.provider import ProviderSettings
-from pipeline.providers.base import Provider, Reply, Request
-from pipeline.providers.hosted.faults import classify
+from pipeline.providers.base import Provider, Replies, Reply, Request
+from pipeline.providers.hosted.answers import AnswerReader
+from pipeline.providers.hosted.faults import classify, classify_network
 from pipeline.providers.hosted.keys import endpoint_url, find_key
-from pipeline.providers.hosted.replies import Replies, decode_envelope
-from pipeline.providers.hosted.transport import NativeTransport
+from pipeline.providers.hosted.redaction import Redactor
+from pipeline.providers.hosted.replies import Landed, ReplyReader
 from pipeline.providers.layouts import Bodies
-from pipeline.questions import Question
+from pipeline.questions import Choice, Question
+
+_JEV = re.compile(r"(~?typesafe(-ai)?/)?jev(-latest|-preview|-\d[\d.-]*)?", re.IGNORECASE)
 
 
 class Hosted(Provider):
@@ -30,21 +37,52 @@ class Hosted(Provider):
         self._url = endpoint_url(settings, self.default_url)
         self.url = str(self._url)
         self.model = settings.model or self.default_model
-        if settings.usd_per_million_input_tokens is not None:
-            self.usd_per_million_input_tokens = settings.usd_per_million_input_tokens
-        types = {name: each.type.replace("boolean", self.boolean_type) for name, each in questions.items()}
-        self._bodies = Bodies(
-            self.model, {name: each.asked() | {"type": types[name]} for name, each in questions.items()}
-        )
-        self._replies = Replies(questions, types, probabilities_optional=self.probabilities_optional)
+        self.is_jev = bool(_JEV.fullmatch(self.model))
+        self.extra_headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+        self.max_request_tokens = self.jev_request_tokens if self.is_jev else None
+        own_price = settings.usd_per_million_input_tokens
+        self.usd_per_million_input_tokens = self.list_price if own_price is None else own_price
+        self._wire = {name: self._wire_form(question) for name, question in questions.items()}
+        self._bodies = Bodies(self.model, self._wire, settings.options)
+
+    @property
+    @abstractmethod
+    def jev_request_tokens(self) -> int:
+        """The most that Jev reads in one request through this service."""
+
+    @property
+    def list_price(self) -> float | None:
+        """Dollars for a million input tokens. None where none is published."""
+        return None
+
+    def _wire_form(self, question: Question) -> dict[str, Any]:
+        wire = question.asked() | {"type": question.type.replace("boolean", self.boolean_type)}
+        if isinstance(question, Choice):
+            # Only here, and not in the question's digest, so that answers stored with an empty description are found.
+            wire["criteria"] = {option: description or None for option, description in wire["criteria"].items()}
+        return wire
 
     async def open(self, *, threads: int | None = None) -> None:
         self._key = find_key(self.settings, self._url, default_url=self.default_url, default_env=self.key_env)
+        headers = {"user-agent": f"jev-pipeline/{version('jev-pipeline')}", "content-type": "application/json"}
+        authorization = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        self._headers = httpx.Headers(headers | self.extra_headers | authorization)
+        self._redactor = Redactor(self._key, self.extra_headers)
+        readers = {
+            name: AnswerReader(question, self._wire[name]["type"], probabilities_optional=self.probabilities_optional)
+            for name, question in self.questions.items()
+        }
+        self._reader = ReplyReader(
+            readers, self._redactor, self._classify, model=self.model, id_header=self.request_id_header
+        )
         self._transport = self.new_transport()
 
     def new_transport(self) -> httpx.AsyncBaseTransport:
-        """What carries the calls. Any httpx transport can stand in."""
-        return NativeTransport(self._url, key=self._key, timeout_s=self.limits.timeout_s)
+        """What carries the calls. `httpx.MockTransport` can stand in."""
+        from pipeline.providers.hosted.transport import open_transport  # `plan` needs no native client
+
+        success_headers = [self.request_id_header] if self.request_id_header else ["retry-after"]
+        return open_transport(self._url, timeout_s=self.limits.timeout_s, success_headers=success_headers)
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -52,23 +90,54 @@ class Hosted(Provider):
     def body(self, request: Request) -> bytes:
         return self._bodies.build(request)
 
-    async def ask(self, request: Request) -> Reply:
-        # Straight to the transport, with streams and not `content`: a client's cookies and headers cost CPU.
-        headers = {"content-type": "application/json", "authorization": f"Bearer {self._key}"}
-        sent = httpx.Request("POST", self._url, headers=headers, stream=httpx.ByteStream(self.body(request)))
-        response = await self._transport.handle_async_request(sent)
-        content = b"".join(cast(httpx.ByteStream, response.stream))
+    def fits(self, *, state_tokens: float, question_tokens: float, longest_question_tokens: float) -> bool:
+        return state_tokens + question_tokens <= self.jev_request_tokens
+
+    async def send(self, request: Request) -> Landed:
+        # Straight to the transport: a client's cookies, hooks and redirects would only cost CPU.
+        try:
+            response = await self._transport.handle_async_request(
+                _Post(self._url, self._headers, self._bodies.build(request))
+            )
+            stream = response.stream
+            content = b"".join(stream) if type(stream) is httpx.ByteStream else await response.aread()
+        except httpx.RequestError as error:
+            host, timeout_s = self._url.host, self.limits.timeout_s
+            raise classify_network(error, host=host, timeout_s=timeout_s, quote=self._redactor.quote) from None
+        landed = content, response.headers.raw
         if 200 <= response.status_code < 300:
-            try:
-                envelope = decode_envelope(content)
-            except (ValueError, RecursionError):
-                raise PassingError("bad_reply", "the reply is not the JSON of a decision", None, True) from None
-            if envelope.answers or not envelope.error:
-                request_id = self.request_id_header and response.headers.get(self.request_id_header)
-                return self._replies.read(envelope, request, model=self.model, request_id=request_id)
-        text = content.decode(errors="replace")
-        text = text.replace(self._key, "<key>") if self._key else text
+            return landed
+        raise self._classify(landed, response.status_code)
+
+    def read(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
+        return self._reader.read(requests, landed)
+
+    async def ask(self, request: Request) -> Reply:
+        try:
+            got = self.read([request], [await self.send(request)])
+            if got.errors:
+                raise got.errors[0]
+        except Rejected as error:
+            raise RunStopped(f"The service rejects the request itself. ({error.reason})") from None
+        tokens_in, tokens_out, cost = (None if isnan(each) else each for each in got.usage[0].tolist())
+        tokens = [None if each is None else int(each) for each in (tokens_in, tokens_out)]
+        return Reply(got.answers.tolist(), got.faults, got.models[0], got.request_ids[0], tokens[0], tokens[1], cost)
+
+    def _classify(self, landed: Landed, status: int = 200) -> PipelineError:
+        content, headers = landed
         key_env = self.settings.api_key_env or self.key_env
         if not self._key and self.settings.url:
             key_env = "a variable, and name it in `provider.api_key_env`"
-        raise classify(response.status_code, response.headers, text, key_env=key_env)
+        text = content.decode(errors="replace")
+        return classify(status, httpx.Headers(headers), text, key_env=key_env, quote=self._redactor.quote)
+
+
+class _Post(httpx.Request):
+    """Shares its URL and headers with the run's other calls, where `httpx.Request` would copy them for each."""
+
+    def __init__(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> None:
+        self.method = "POST"
+        self.url = url
+        self.headers = headers
+        self.extensions = {}
+        self.stream = httpx.ByteStream(body)
