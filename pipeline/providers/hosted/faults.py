@@ -32,6 +32,7 @@ _BAD_REQUEST = re.compile(
     r'|^(body\.)?questions[.: ]|"path": ?\[\s*"questions"',
     re.IGNORECASE,
 )
+_PACKED_ROW = re.compile(r"instructions\W+state")  # in an isolated pack, a question holds its row
 
 _NO_CREDIT = (
     "The account has no credit, or the key has reached its spending cap. "
@@ -135,7 +136,7 @@ def classify(
         return stop(_REFUSED_KEY)
     if _UNKNOWN_MODEL.search(said):
         return stop("The service does not know this model. Check `provider.model`.")
-    if _BAD_REQUEST.search(said) and "state" not in said:  # in a pack, a question holds its row
+    if _BAD_REQUEST.search(said) and not _PACKED_ROW.search(said):
         return stop(_REFUSED_REQUEST)
     return Rejected(f"http_{status}", reason)
 

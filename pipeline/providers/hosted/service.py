@@ -19,6 +19,7 @@ from pipeline.providers.hosted.keys import endpoint_url, find_key
 from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.hosted.replies import Landed, ReplyReader
 from pipeline.providers.layouts import Bodies
+from pipeline.providers.tokens import states_tokens
 from pipeline.questions import Choice, Question
 
 _JEV = re.compile(r"(~?typesafe(-ai)?/)?jev(-latest|-preview|-\d[\d.-]*)?", re.IGNORECASE)
@@ -89,6 +90,9 @@ class Hosted(Provider):
 
     def body(self, request: Request) -> bytes:
         return self._bodies.build(request)
+
+    def count_tokens(self, states: Sequence[bytes]) -> list[float]:
+        return states_tokens(states)
 
     def fits(self, *, state_tokens: float, question_tokens: float, longest_question_tokens: float) -> bool:
         return state_tokens + question_tokens <= self.jev_request_tokens

@@ -194,10 +194,10 @@ def test_a_malformed_answer_fails_its_row_and_only_that_question_is_asked_again(
 
 
 def test_the_services_own_choice_and_numbers_are_kept(project):
-    given = {"billing": 0.5599999999999999, "technical": 0.43, "sales": 0}
+    given = {"billing": 0.44999999999999996, "technical": 0.44, "sales": 0.1}
     project.sim.configure(script=lambda _: {"edit": change("team", choice="technical", probabilities=given)})
     (row,) = project.labeled(project.rows(texts(1)).run().output)
-    assert (row["team"], row["team_p_billing"]) == ("technical", 0.5599999999999999)
+    assert (row["team"], row["team_p_billing"]) == ("technical", 0.44999999999999996)
 
 
 def test_absent_probabilities_and_usage_stay_null(project):

@@ -54,6 +54,7 @@ def secure(tmp_path, monkeypatch):
 
 
 def test_https_goes_through_the_proxy_unless_no_proxy_says_otherwise(secure, proxy, monkeypatch):
+    monkeypatch.setattr(http, "is_loopback", lambda _: False)
     assert secure.run().ok == len(proxy.heads) == 1
     assert b"test-key" not in proxy.heads[0]
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
