@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from pipeline.errors import JobError
+from pipeline.job.gold import gold_columns
 from pipeline.quality.gold import Judged
 from pipeline.quality.output_reader import LabeledOutput
 from pipeline.quality.pairing import comparable, side_by_side
@@ -102,7 +103,10 @@ def compare(
     job = this.job
     if not other.questions:
         raise JobError(f"{other.place} answers none of the job's questions. Give them the same names in both jobs.")
-    states, golds = ({loose(name) for name in each.values()} for each in (job.state_fields, job.gold))
+    states, golds = (
+        {loose(name) for name in each.values()}
+        for each in (job.state_fields, gold_columns(job.gold))
+    )
     shared = comparable([name for name in this.carried if loose(name) not in golds], this.schema, other.schema)
     same = [name for name in shared if loose(name) in states] or shared
     trouble = f"{this.place} and {other.place} cannot be compared row by row: {{why}}. Run both jobs on the same input."

@@ -15,7 +15,7 @@ from pipeline.quality.metrics import Evaluation, measure
 from pipeline.quality.output_reader import LabeledOutput
 from pipeline.quality.thresholds import Curve
 from pipeline.tables.files.location import location_of
-from pipeline.tables.labels.corrections import Reviewed, read_review
+from pipeline.tables.labels.sheets import Reviewed, read_review
 
 __all__ = ["Evaluation", "evaluate", "evaluate_job"]
 
@@ -89,7 +89,7 @@ def evaluate_job(
 def _reviewed(job: Job) -> list[Reviewed]:
     if not job.corrections or job.gold.keys() == job.questions.keys():
         return []
-    return read_review(job, location_of(job.corrections))
+    return read_review(job, location_of(job.corrections[0]))
 
 
 def _figures(tally: Tally, target_accuracy: float | None) -> dict[str, Any]:

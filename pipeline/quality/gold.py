@@ -10,14 +10,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.errors import JobError, printable, suggest
+from pipeline.job.gold import gold_columns
 from pipeline.quality.findings import Findings
 from pipeline.quality.output_reader import Answers, Batch, LabeledOutput
 from pipeline.quality.thresholds import CUTS, steps
 from pipeline.questions import Boolean, Question
+from pipeline.questions.score import Numbers, nearest_level
 from pipeline.store.answers import digest_state
-from pipeline.tables.labels.columns import Numbers, nearest_level
-from pipeline.tables.labels.corrections import Reviewed
 from pipeline.tables.labels.parsing import LabelReader
+from pipeline.tables.labels.sheets import Reviewed
 
 _UNKNOWN_SHOWN = 20
 
@@ -97,7 +98,7 @@ class _GoldColumn:
             raise JobError(
                 f"`gold.{name}`: the column {column!r} holds values that are not labels, first in row "
                 f"{self._first_unknown:,}: {values}{', …' * (len(self._unknown) > len(shown))}. Mend or blank them, "
-                f"and run the job again. {suggest('', self._question.labels)}{self._reader.numbers_advice}"
+                f"and run the job again. {suggest('', self._question.labels)}"
             )
 
 
@@ -108,11 +109,11 @@ def tally_gold(
     job = output.job
     sample: dict[bytes, Mapping[str, int]] = {}
     for row in (row for row in reviewed if row.is_random):
-        sample[row.digest] = {**sample.get(row.digest, {}), **row.labels}
+        sample[row.digest] = {**sample.get(row.digest, {}), **{name: label[0] for name, label in row.labels.items()}}
     from_sheet = {name for labels in sample.values() for name in labels} - job.gold.keys()
     columns = {name: _GoldColumn(job.questions[name]) for name in job.gold}
     tallies = {
-        name: Tally(question, job.gold.get(name, "the review sheet's random sample"))
+        name: Tally(question, gold_columns(job.gold)[name] if name in job.gold else "the review sheet's random sample")
         for name, question in job.questions.items()
         if name in columns or name in from_sheet
     }
@@ -122,14 +123,14 @@ def tally_gold(
             findings.add(batch)
         for name, column in columns.items():
             tallies[name].add(batch.start, batch.answers[name], column.ratings(batch.start, batch.gold[name]))
-            column.check(name, job.gold[name], is_last=False)
+            column.check(name, gold_columns(job.gold)[name], is_last=False)
         found = _take_sampled(output, batch, sample) if from_sheet else {}
         for name in from_sheet:
             ratings, counted = np.full(len(batch), np.nan), np.zeros(len(batch), bool)
             ratings[list(found)], counted[list(found)] = [labels.get(name, np.nan) for labels in found.values()], True
             tallies[name].add(batch.start, batch.answers[name], ratings, counted)
     for name, column in columns.items():
-        column.check(name, job.gold[name], is_last=True)
+        column.check(name, gold_columns(job.gold)[name], is_last=True)
     pa.default_memory_pool().release_unused()  # the metrics come next, and numpy cannot reuse what Arrow holds
     return tallies
 

@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pipeline.errors import JobError, printable
+from pipeline.job.gold import gold_columns
 from pipeline.job.input import Input
 from pipeline.job.schema import Job
-from pipeline.quality.pairing import comparable, is_text, side_by_side, texts
+from pipeline.quality.pairing import comparable, side_by_side
 from pipeline.questions import Boolean, Choice, Question, Score
 from pipeline.tables.files.location import location_of, reading
 from pipeline.tables.formats import input_format
+from pipeline.tables.labels.cells import is_text, texts
 from pipeline.tables.labels.columns import Numbers, chosen_probability, label_indexes, label_schema, probability_columns
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.sampling import Sample
@@ -130,7 +132,7 @@ class LabeledOutput:
 
         What the output lacks comes from the input, and JobError is raised if that holds other rows.
         """
-        golds = self.job.gold if gold else {}
+        golds = gold_columns(self.job.gold) if gold else {}
         wanted = [*(self.job.state_fields.values() if states else ()), *golds.values()]
         if not self.carries(wanted) or (states and exact and not self._has_exact_states()):
             batches = self._joined_with_input(wanted, columns)
@@ -176,7 +178,7 @@ class LabeledOutput:
         self, wanted: Collection[str], columns: Collection[str]
     ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
         """The output's rows, and apart from them the input's: a gold column may have its question's name."""
-        golds = {loose(name) for name in self.job.gold.values()}
+        golds = {loose(each) for each in gold_columns(self.job.gold).values()}
         source = self._input
         same = comparable([name for name in self.carried if loose(name) not in golds], self.schema, source.schema)
         trouble = (

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import types
 
 from pipeline.errors import JobError, printable
-from pipeline.tables.values import as_text, plain
+from pipeline.tables.labels.cells import is_plain, texts
 
 
 def side_by_side(
@@ -33,19 +32,4 @@ def side_by_side(
 def comparable(names: Iterable[str], *schemas: pa.Schema) -> list[str]:
     """Those columns of all the schemas that every format spells alike or, if there are none, all that they share."""
     shared = [name for name in names if all(name in schema.names for schema in schemas)]
-    return [name for name in shared if all(_is_plain(schema.field(name).type) for schema in schemas)] or shared
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return (kind.value_type if types.is_dictionary(kind) else kind) in (pa.string(), pa.large_string())
-
-
-def _is_plain(kind: pa.DataType) -> bool:
-    return bool(is_text(kind) or types.is_integer(kind) or types.is_boolean(kind))
-
-
-def texts(column: pa.Array) -> pa.Array:
-    """Each value as a CSV file spells it, with blank for null."""
-    if not (_is_plain(column.type) or column.type in (pa.float32(), pa.float64())):
-        column = pa.array([None if value is None else as_text(value) for value in plain(column)], pa.large_string())
-    return column.cast(pa.large_string()).fill_null("")
+    return [name for name in shared if all(is_plain(schema.field(name).type) for schema in schemas)] or shared

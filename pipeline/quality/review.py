@@ -13,8 +13,8 @@ from pipeline.quality.review_sheet import ANSWER, NOTES, PROBABILITY, ROW, RUNNE
 from pipeline.quality.selection import pick_rows
 from pipeline.tables.files.location import Location, location_of, reading
 from pipeline.tables.files.saving import save
-from pipeline.tables.labels.corrections import HASH, RANDOM, RIGHT_LABEL, WHY, Reviewed, read_cells, read_review
 from pipeline.tables.labels.parsing import folded
+from pipeline.tables.labels.sheets import HASH, RANDOM, RIGHT_LABEL, WHY, Reviewed, read_review, read_workbook
 
 _MOST_ROWS = 100_000
 
@@ -57,7 +57,7 @@ def write_review(
 def _own_sheet(job: Job) -> Location:
     """The job's `corrections`, or else `out.review.xlsx` for the output `out.parquet`."""
     if job.corrections:
-        return location_of(job.corrections)
+        return location_of(job.corrections[0])
     beside = location_of(job.output.path).beside("review")
     return replace(beside, path=beside.path.rpartition(".review")[0] + ".review.xlsx")
 
@@ -76,7 +76,7 @@ def _spare_work(target: Location) -> None:
     if not _exists(target):
         return
     with suppress(JobError):  # a file that is no review sheet is someone's work too
-        if all(_is_ours(cell.heading) for cells in read_cells(target) for cell in cells):
+        if all(_is_ours(cell.heading) for cells in read_workbook(target).rows for cell in cells):
             return
     others = (target.beside(str(number)) for number in count(2))
     raise JobError(
@@ -102,5 +102,5 @@ def _as_line(job: Job, row: Reviewed) -> Line:
         if heading == ROW or heading.endswith(PROBABILITY):
             with suppress(ValueError):
                 line[heading] = float(cell.text)
-    labels = {name + RIGHT_LABEL: job.questions[name].labels[index] for name, index in row.labels.items()}
+    labels = {name + RIGHT_LABEL: job.questions[name].labels[index[0]] for name, index in row.labels.items()}
     return line | labels | {HASH: row.digest.hex()} | ({WHY: RANDOM} if row.is_random else {})

@@ -13,7 +13,7 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
 from pipeline.job.schema import Job
-from pipeline.tables.labels.corrections import HASH, RANDOM, RIGHT_LABEL, WHY
+from pipeline.tables.labels.sheets import HASH, RANDOM, RIGHT_LABEL, WHY
 
 STATE, NOTES, ROW = "state", "notes", "row"
 ANSWER, PROBABILITY, RUNNER_UP = ": answer", ": probability", ": runner-up"

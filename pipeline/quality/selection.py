@@ -10,7 +10,7 @@ from pipeline.quality.output_reader import Batch, LabeledOutput, state_text
 from pipeline.quality.review_sheet import ANSWER, PROBABILITY, ROW, RUNNER_UP, STATE, Line
 from pipeline.store.answers import DIGEST_BYTES, digest_state
 from pipeline.tables.labels.columns import Numbers
-from pipeline.tables.labels.corrections import HASH, RANDOM, WHY
+from pipeline.tables.labels.sheets import HASH, RANDOM, WHY
 
 Key = tuple[float, bytes]
 """A row's rank, and its state's hash, which breaks ties the same way whatever the rows' order."""

@@ -3,15 +3,24 @@
 import math
 from bisect import bisect_right
 from decimal import Decimal
+from hashlib import sha256
+from operator import ne
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.job.schema import Job
 from pipeline.tables.names import find_column
 from pipeline.tables.values import as_text, plain, to_json
 
+DIGEST_BYTES = 16
 _TEXT = (pa.string(), pa.large_string())
+
+
+def digest_state(state: bytes) -> bytes:
+    return sha256(state).digest()[:DIGEST_BYTES]
 
 
 def encode_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:
@@ -20,6 +29,28 @@ def encode_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:
     What changes when a table is saved again does not change the bytes: the order and case of its columns,
     null against blank, and 5 against 5.0.
     """
+    return cut_states(rows, job)[0]
+
+
+def cut_states(rows: pa.RecordBatch, job: Job) -> tuple[list[bytes | None], NDArray[np.bool_]]:
+    """What `encode_states` gives, and which of the states `max_state_chars` made shorter."""
+    states = _values(rows, job)
+    if not (limit := job.max_state_chars):
+        return _encoded(states), np.zeros(len(states), bool)
+    cut = [state and _cut(state, limit) for state in states]
+    return _encoded(cut), np.fromiter(map(ne, cut, states), bool, len(states))
+
+
+def whole_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:
+    """What `encode_states` would give without `max_state_chars`. Review sheets know a row by this."""
+    return _encoded(_values(rows, job))
+
+
+def _encoded(states: list[Any]) -> list[bytes | None]:
+    return [to_json(state) if state else None for state in states]
+
+
+def _values(rows: pa.RecordBatch, job: Job) -> list[Any]:
     columns = [rows.column(find_column(rows.schema, name, "state")) for name in job.state_fields.values()]
     states: list[Any]
     if not isinstance(job.state, str):
@@ -30,9 +61,7 @@ def encode_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:
         states = _settled(columns[0])
     else:
         states = [each if isinstance(each, dict | list | None) else as_text(each) for each in _settled(columns[0])]
-    if limit := job.max_state_chars:
-        states = [state and _cut(state, limit) for state in states]
-    return [to_json(state) if state else None for state in states]
+    return states
 
 
 def _settled(column: pa.Array) -> list[Any]:

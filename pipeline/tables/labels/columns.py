@@ -1,108 +1,141 @@
 """The columns that a job adds: their names and types, and how answers become them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
-from pipeline.questions import Boolean, Choice, Question
-from pipeline.tables import arrays
-from pipeline.tables.arrays import nullable
+from pipeline.questions import Asked, Question
+from pipeline.questions.base import Column, Flags, Holds, Numbers, answered
+from pipeline.tables.labels.cells import from_arrow, to_arrow
 
-Numbers = NDArray[np.float64]
-
-RUN_COLUMNS = {
-    "jev_status": pa.string(),
-    "jev_error": pa.string(),
-    "jev_model": pa.string(),
-    "jev_request_id": pa.string(),
-    "jev_input_tokens": pa.int64(),
-    "jev_output_tokens": pa.int64(),
-    "jev_cost_usd": pa.float64(),
-    "jev_saved_usd": pa.float64(),
-    "jev_packing": pa.string(),
+_USAGE_COLUMNS = {
+    "status": pa.string(),
+    "error": pa.string(),
+    "model": pa.string(),
+    "request_id": pa.string(),
+    "input_tokens": pa.int64(),
+    "output_tokens": pa.int64(),
+    "cost_usd": pa.float64(),
+    "saved_usd": pa.float64(),
 }
 
 
+class Corrected(NamedTuple):
+    """What reviewers said of one question, for each row."""
+
+    indexes: Numbers
+    """Rows by the question's parts: the index of the label that they gave, or NaN."""
+    is_disputed: Flags
+
+
+def usage_column(job: Job, name: str) -> str:
+    """The job's name for a column such as "status"."""
+    return job.output.prefix + name
+
+
+def usage_schema(job: Job) -> pa.Schema:
+    """The columns that say how each row was answered."""
+    kinds = dict(_USAGE_COLUMNS)
+    if job.packing.layout != "none":
+        kinds["packing"] = pa.string()
+    if job.max_state_chars:
+        kinds["truncated"] = pa.bool_()
+    return pa.schema([(usage_column(job, name), kind) for name, kind in kinds.items()])
+
+
+def question_schema(job: Job, name: str) -> pa.Schema:
+    columns = answer_columns(job, name, np.empty((0, job.questions[name].width)))
+    return pa.schema([(column, values.type) for column, values in columns])
+
+
 def label_schema(job: Job) -> pa.Schema:
-    """The same whatever the answers are. Raises JobError if two of the columns would share a name."""
-    own = {name: kind for name, kind in RUN_COLUMNS.items() if name != "jev_packing" or job.packing.layout != "none"}
-    makers = dict.fromkeys(own, "the run itself")
+    """The same whatever the answers are. Raises JobError if two of the columns, or of the parts, would share a name."""
+    usage = usage_schema(job)
+    makers = {f"the column {column!r}": "the run itself" for column in usage.names}
     fields = []
     for name, question in job.questions.items():
-        for column, values in answer_columns(job, name, np.empty((0, question.width)), np.empty(0)):
-            if column in makers:
-                raise JobError(
-                    f"`questions.{name}` makes the column {column!r}, and so does {makers[column]}. "
-                    "Rename the question."
-                )
-            makers[column] = f"`questions.{name}`"
-            fields.append((column, values.type))
-    return pa.schema([*fields, *own.items()])
+        schema = question_schema(job, name)
+        columns = [f"the column {column!r}" for column in schema.names]
+        for made in [*columns, *(f"the question {part!r}" for part in question.parts(name))]:
+            if made in makers:
+                raise JobError(f"`questions.{name}` makes {made}, and so does {makers[made]}. Rename the question.")
+            makers[made] = f"`questions.{name}`"
+        fields += list(schema)
+    return pa.schema([*fields, *usage])
 
 
-def nearest_level(scores: Numbers) -> Numbers:
-    """Halves round up, for an answer and its gold alike."""
-    return np.floor(scores + 0.5)
+def label_indexes(question: Asked, numbers: Numbers) -> Numbers:
+    return question.label_indexes(numbers)
 
 
-def label_indexes(question: Question, numbers: Numbers) -> Numbers:
-    """Each answer as an index into `question.labels`; NaN for no answer. A bare score gives its nearest level."""
-    first = numbers[:, 0]
-    if isinstance(question, Boolean):
-        index = (first >= question.threshold).astype(float)
-    elif isinstance(question, Choice):
-        index = first
-    else:
-        index = np.where(np.isnan(numbers[:, 2]), nearest_level(first), numbers[:, 2:].argmax(axis=1))
-    return np.where(first >= 0, index, np.nan)
-
-
-def answer_columns(job: Job, name: str, numbers: Numbers, corrected: Numbers | None) -> Iterator[tuple[str, pa.Array]]:
-    """One question's columns. `corrected` holds a person's label indexes, NaN where there is none."""
+def answer_columns(
+    job: Job, name: str, numbers: Numbers, corrected: Corrected | None = None, applies: Flags | None = None
+) -> Iterator[tuple[str, pa.Array]]:
+    """One question's columns, by name. All are null in the rows to which it does not apply."""
     question = job.questions[name]
-    index = label_indexes(question, numbers)
-    first = np.where(np.isnan(index), np.nan, numbers[:, 0])
-    level = index if isinstance(question, Boolean) else np.where(np.isnan(numbers[:, 2]), np.nan, index)
-    answers = own = _answers(question, index, first, level)
-    is_corrected = np.zeros(len(index), bool)
-    if job.corrections and corrected is not None:
-        is_corrected = ~np.isnan(corrected)
-        answers = _answers(question, *(np.where(is_corrected, corrected, each) for each in (index, first, level)))
-    yield from ((name + ending, values) for ending, values in answers.items())
-    if isinstance(question, Boolean):
-        yield f"{name}_probability", nullable(first)
-    else:
-        yield f"{name}_confidence", nullable(numbers[:, 1])
-        if job.output.probabilities:
-            yield from zip(probability_columns(name, question), map(nullable, numbers[:, 2:].T), strict=True)
+    if isinstance(corrected, np.ndarray):
+        corrected = Corrected(corrected[:, None], np.zeros(len(numbers), bool))
+    labels = question.labels
+    for ending, column in _columns(job, question, numbers, corrected).items():
+        if applies is not None:
+            values = column.values.astype(np.float64)
+            values[~applies] = np.nan
+            column = Column(column.holds, values)
+        yield name + ending, to_arrow(column, labels)
+
+
+def _columns(job: Job, question: Question, numbers: Numbers, corrected: Corrected | None) -> dict[str, Column]:
+    indexes = question.part_indexes(numbers)
+    is_corrected = is_disputed = np.zeros(len(numbers), bool)
+    answers = uncorrected = question.answer_columns(numbers, indexes, is_corrected)
+    if corrected is not None:
+        is_corrected, is_disputed = ~np.isnan(corrected.indexes[:, 0]), corrected.is_disputed
+        answers = question.answer_columns(numbers, _overridden(indexes, corrected), is_corrected)
+    columns = answers | question.name_columns(answers) | question.certainty_columns(numbers)
+    if job.output.probabilities and (endings := question.probability_endings):
+        for ending, probability in zip(endings, answered(numbers[:, -len(endings) :]).T, strict=True):
+            columns[ending] = Column(Holds.NUMBER, probability)
     if question.review_below is not None:
-        sureness = chosen_probability(question, numbers, index)
-        needs_review = np.where(np.isnan(index), np.nan, ~(sureness >= question.review_below))
-        yield f"{name}_needs_review", nullable(np.where(is_corrected, 0, needs_review), np.bool_)
+        is_sure = question.chosen_probability(numbers, indexes) >= question.review_below
+        needs_review = np.where(np.isnan(indexes).any(axis=1), np.nan, ~is_sure)
+        columns["_needs_review"] = Column(Holds.FLAG, np.where(is_corrected, 0.0, needs_review))
     if job.corrections:
-        yield f"{name}_corrected", arrays.numbers(is_corrected)
-        yield from ((f"{name}_uncorrected{ending}", values) for ending, values in own.items())
+        columns["_corrected"] = Column(Holds.FLAG, is_corrected.astype(np.float64))
+        if len(job.corrections) > 1:
+            columns["_disputed"] = Column(Holds.FLAG, is_disputed.astype(np.float64))
+        columns |= {f"_uncorrected{ending}": column for ending, column in uncorrected.items()}
+    return columns
 
 
-def probability_columns(name: str, question: Question) -> list[str]:
-    keys = question.labels if isinstance(question, Choice) else range(len(question.labels))
-    return [] if isinstance(question, Boolean) else [f"{name}_p_{key}" for key in keys]
+def _overridden(indexes: Numbers, corrected: Corrected | None) -> Numbers:
+    return indexes if corrected is None else np.where(np.isnan(corrected.indexes), indexes, corrected.indexes)
 
 
-def _answers(question: Question, index: Numbers, first: Numbers, level: Numbers) -> Mapping[str, pa.Array]:
-    """The columns that a correction overrides, by the ending of their names."""
-    if isinstance(question, Boolean):
-        return {"": nullable(index, np.bool_)}
-    if isinstance(question, Choice):
-        return {"": pa.DictionaryArray.from_arrays(nullable(index, np.int16), arrays.strings(question.labels))}
-    return {"": nullable(first), "_level": nullable(level, np.int64)}
+def has_label(
+    question: Question, index: int | Sequence[int], numbers: Numbers, corrected: Corrected | None
+) -> tuple[Flags, Flags]:
+    """Which rows have this label, or one of these, after corrections and thresholds; and for which that is known."""
+    wanted = [index] if isinstance(index, int) else list(index)
+    flags = question.label_flags(_overridden(question.part_indexes(numbers), corrected), wanted)
+    matches = (flags == 1).any(axis=1)
+    return matches, matches | ~np.isnan(flags).any(axis=1)
+
+
+def count_labels(job: Job, name: str, labels: pa.RecordBatch) -> dict[str, int]:
+    """How many rows of finished columns have each of the question's labels, corrections included."""
+    question = job.questions[name]
+    names = question.labels
+    indexes = question.read_indexes(lambda ending, holds: from_arrow(labels[name + ending], holds, names))
+    return dict(zip(names, question.count_labels(indexes).tolist(), strict=True))
 
 
 def chosen_probability(question: Question, numbers: Numbers, index: Numbers) -> Numbers:
-    if isinstance(question, Boolean):
-        return np.where(index == 1, numbers[:, 0], np.round(1 - numbers[:, 0], 12))  # 1 - 0.9 falls short of 0.1
-    return np.take_along_axis(numbers, 2 + np.nan_to_num(index).astype(int)[:, None], axis=1).ravel()
+    return question.chosen_probability(numbers, index[:, None])
+
+
+def probability_columns(name: str, question: Question) -> list[str]:
+    return [name + ending for ending in question.probability_endings]

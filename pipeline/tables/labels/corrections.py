@@ -1,127 +1,89 @@
-"""Labels that people gave in a review sheet.
+"""The labels that people gave in all of a job's review sheets, and the rows that they belong to."""
 
-Columns are found by their headings and rows by their state's hash, so sorting and moving either does no harm.
-"""
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
 
-import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from io import BytesIO
-from math import isnan
+import numpy as np
+import pyarrow as pa
 
-from pipeline.errors import JobError, printable, require_extra, suggest
 from pipeline.job.schema import Job
-from pipeline.tables.files.location import Location, location_of, reading
-from pipeline.tables.labels.parsing import LabelReader, Names, folded
+from pipeline.questions import Numbers
+from pipeline.tables.files.location import location_of
+from pipeline.tables.labels.columns import Corrected
+from pipeline.tables.labels.sheets import DISPUTED, Label, Sheet, read_sheet
+from pipeline.tables.states import digest_state, encode_states, whole_states
 
-HASH, WHY, RANDOM, RIGHT_LABEL = "state hash", "why", "random", ": right label"
-_HASH = re.compile("[0-9a-f]{32}")
-
-
-@dataclass(frozen=True)
-class Cell:
-    heading: str
-    text: str
-    address: str
+Votes = dict[int, Label]
+"""What each sheet says of one question and state, by the sheet's place in the list."""
 
 
-@dataclass(frozen=True)
-class Reviewed:
-    """One row of a review sheet."""
+class Corrections:
+    """Where sheets disagree there is no correction, until a row marked `disputed` has a label."""
 
-    digest: bytes
-    is_random: bool
-    labels: Mapping[str, int]
-    """By question, where a person gave one."""
-    cells: Sequence[Cell]
+    def __init__(self, job: Job, sheets: Sequence[Sheet]) -> None:
+        self._job, self.sheets = job, sheets
+        self.votes: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in job.questions}
+        """By question and state hash, apart from the labels that settle a dispute."""
+        rulings: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in job.questions}
+        for number, sheet in enumerate(sheets):
+            for row in sheet.rows:
+                for name, label in row.labels.items():
+                    (rulings if row.why == DISPUTED else self.votes)[name][row.digest][number] = label
+        self.labels: dict[str, dict[bytes, Label]] = {name: {} for name in job.questions}
+        self.disputes: dict[str, dict[bytes, Votes]] = {name: {} for name in job.questions}
+        for name in job.questions:
+            for digest, votes in (self.votes[name] | rulings[name]).items():
+                if len(set(votes.values())) == 1:
+                    self.labels[name][digest] = next(iter(votes.values()))
+                else:
+                    self.disputes[name][digest] = votes
+        self._cut_digests = {row.digest for sheet in sheets if sheet.has_cut_hashes for row in sheet.rows}
+        self._unseen = {digest for labels in self.labels.values() for digest in labels}
 
+    @property
+    def digest(self) -> str:
+        """Equal for sheets that change an output alike."""
+        said = [(name, sorted(self.labels[name].items()), sorted(self.disputes[name])) for name in self.labels]
+        return sha256(repr(said).encode()).hexdigest()[:32] if self.sheets else ""
 
-def read_corrections(job: Job) -> dict[str, dict[bytes, int]]:
-    """By question, then by the hash of a state: the index of the label that a person gave."""
-    if not job.corrections:
-        return {}
-    rows = read_review(job, location_of(job.corrections))
-    return {name: {row.digest: row.labels[name] for row in rows if name in row.labels} for name in job.questions}
+    def unmatched(self) -> int:
+        """How many corrections are for none of the rows that `of_rows` has seen."""
+        return sum(len(self._unseen & labels.keys()) for labels in self.labels.values())
 
+    def row_digests(self, rows: pa.RecordBatch) -> list[bytes]:
+        """The hash by which sheets know each row; that of no bytes for an empty state."""
+        digests = [digest_state(state or b"") for state in whole_states(rows, self._job)]
+        if not (self._job.max_state_chars and self._cut_digests):
+            return digests
+        cut = [digest_state(state or b"") for state in encode_states(rows, self._job)]
+        return [short if short in self._cut_digests else whole for whole, short in zip(digests, cut, strict=True)]
 
-def read_review(job: Job, place: Location) -> list[Reviewed]:
-    """The sheet's rows. Raises JobError, naming the cells, for labels that cannot be used."""
-    names = list(job.questions)
-    headings = Names([name + RIGHT_LABEL for name in names])
-    readers = {name: LabelReader(question) for name, question in job.questions.items()}
-    first: dict[tuple[str, str], tuple[int, Cell]] = {}
-    rows, problems = [], []
-    for cells in read_cells(place):
-        texts = {folded(cell.heading): folded(cell.text) for cell in cells if folded(cell.heading) in (HASH, WHY)}
-        digest, labels = texts.get(HASH, ""), {}
-        for cell in (cell for cell in cells if folded(cell.heading).endswith(RIGHT_LABEL)):
-            problem = None
-            if (column := headings.find(cell.heading)) is None:
-                problem = f"the job has no question for {printable(cell.heading)!r}. Rename or delete that column."
-            elif not _HASH.fullmatch(digest):
-                problem = f"this row's {HASH!r} is missing or changed. Put it back, or delete the row."
-            elif (label := readers[name := names[column]].read(cell.text)) is None or isnan(label) or label % 1:
-                advice = suggest(cell.text[:200], job.questions[name].labels)
-                problem = f"{printable(cell.text, 60)!r} is not a label of {printable(name)!r}. {advice}"
-            elif (earlier := first.setdefault((digest, name), (int(label), cell)))[0] != label:
-                problem = f"{earlier[1].address} gives the same row another label. Clear one of them."
-            else:
-                labels[name] = int(label)
-            if problem:
-                problems.append(f"{place}, cell {cell.address}: {problem}")
-        if _HASH.fullmatch(digest):
-            rows.append(Reviewed(bytes.fromhex(digest), texts.get(WHY) == RANDOM, labels, cells))
-    if problems:
-        raise JobError(
-            "\n".join(problems[:10] + [f"{len(problems) - 10:,} more cells are wrong."] * (len(problems) > 10))
-        )
-    return rows
-
-
-def read_cells(place: Location) -> Iterator[list[Cell]]:
-    """The filled cells of each row below the headings, from every tab that has the headings."""
-    require_extra("report", "openpyxl")
-    from openpyxl.utils import get_column_letter
-
-    has_headings = False
-    for title, rows in _read_tabs(place).items():
-        headings: dict[int, str] = {}
-        for number, row in enumerate(rows, 1):
-            texts = ("" if value is None else str(value).replace("_x005F_", "_") for value in row)  # an escaped _
-            filled = {at: text for at, text in enumerate(texts, 1) if text.strip()}
-            if headings:
-                yield [
-                    Cell(headings.get(at, ""), text, f"{printable(title)}!{get_column_letter(at)}{number}")
-                    for at, text in filled.items()
-                ]
-            elif HASH in (words := [folded(text) for text in filled.values()]):
-                headings = filled
-                has_headings |= any(word.endswith(RIGHT_LABEL) for word in words)
-    if not has_headings:
-        raise JobError(
-            f"{place} is not a review sheet: no row has the headings {HASH!r} and 'QUESTION{RIGHT_LABEL}'. "
-            "Put them back, or name a sheet that `jev-pipeline review` wrote."
-        )
-
-
-def _read_tabs(place: Location) -> dict[str, list[tuple[object, ...]]]:
-    from openpyxl import load_workbook
-
-    with reading(place):
-        if not place.info().is_file:
-            raise JobError(
-                f"`corrections`: there is no sheet at {place}. Check the path, or write the sheet with "
-                "`jev-pipeline review`. A job that has no output to review yet needs one run without `corrections`."
+    def of_rows(self, rows: Sequence[pa.RecordBatch]) -> dict[str, Corrected]:
+        """By question, for the rows of these batches end to end. Empty without sheets."""
+        if not self.sheets:
+            return {}
+        digests = [digest for batch in rows for digest in self.row_digests(batch)]
+        self._unseen.difference_update(digests)
+        return {
+            name: Corrected(
+                label_matrix(self.labels[name], digests, question.part_count),
+                np.fromiter(map(self.disputes[name].__contains__, digests), bool, len(digests)),
             )
-        with place.system.open_input_file(place.path) as stream:
-            content = BytesIO(stream.read())
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about features that openpyxl would lose on saving
-            tabs = load_workbook(content, read_only=True, data_only=True).worksheets
-            for tab in tabs:
-                tab.reset_dimensions()  # some programs state a wrong size
-            return {tab.title: list(tab.iter_rows(values_only=True)) for tab in tabs}
-    except Exception as error:  # a damaged workbook raises whatever its zip, XML or cell parser does
-        reason = printable(str(error)).rstrip(".")
-        raise JobError(f"Cannot read {place} as a workbook: {reason}. Save it as .xlsx, with no password.") from error
+            for name, question in self._job.questions.items()
+        }
+
+    def get(self, name: str, default: object) -> dict[bytes, int]:
+        return {digest: label[0] for digest, label in self.labels[name].items()}
+
+
+def label_matrix(labels: Mapping[bytes, Label], digests: Sequence[bytes], parts: int) -> Numbers:
+    """Rows by parts; NaN for a row that has no label."""
+    matrix = np.full((len(digests), parts), np.nan)
+    if rows := [row for row, digest in enumerate(digests) if digest in labels]:
+        matrix[rows] = [labels[digests[row]] for row in rows]
+    return matrix
+
+
+def read_corrections(job: Job) -> Corrections:
+    return Corrections(job, [read_sheet(job, location_of(path)) for path in job.corrections])
