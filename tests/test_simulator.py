@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 import trustme
 import zstandard
 
-from tests.simulator import Simulator, expected_answer
+from tests.simulator import Service, Simulator, expected_answer
 
 RECORDED = Path(__file__).parents[2] / "shared/recorded/exchanges.jsonl"
 MODELS = {"typesafe": "jev-1.14.0", "openrouter": "typesafe/jev-1.14", "bazaarlink": "typesafe-ai/jev"}
@@ -20,6 +21,8 @@ TEAM = {"type": "choice", "instructions": "Who handles `body`?", "criteria": {"a
 MOOD = {"type": "score", "instructions": {"ask": "How cross?"}, "criteria": ["calm", "cross", "livid"]}
 URGENT = {"type": "noul", "instructions": "Is it urgent?"}
 ROWS = [{"body": f"message {number}"} for number in range(200)]
+PATH = "/v1/systemone"
+ONE_ROW = json.dumps({"model": MODELS["typesafe"], "state": "row", "questions": {"q": URGENT}}).encode()
 
 
 @pytest.fixture
@@ -219,3 +222,68 @@ def test_a_trickle_keeps_sending_and_is_billed(sim):
         chunks = reply.iter_bytes()
         assert [next(chunks).strip() for _ in range(3)] == [b""] * 3
         assert (sim.in_flight, sim.bill.requests) == (1, 1)
+
+
+def ask_all(service, layout, rows, question=URGENT):
+    """Each row's probability of true, asked without a socket in requests of `layout`."""
+
+    def ask(state, questions):
+        body = json.dumps({"model": MODELS["typesafe"], "state": state, "questions": questions}).encode()
+        return [each["noul"] for each in json.loads(service.handle("POST", PATH, HEADERS, body)[4])["answers"].values()]
+
+    if layout == "none":
+        return np.array([ask(row, {"q": question})[0] for row in rows])
+    answers, own = [], question["instructions"]
+    for start in range(0, len(rows), 200):
+        items = {f"item_{n}": row for n, row in enumerate(rows[start : start + 200])}
+        if layout == "isolated":
+            lifted = {item: question | {"instructions": {"state": row, "question": own}} for item, row in items.items()}
+            answers += ask("", lifted)
+        else:
+            answers += ask(items, {item: question | {"instructions": f"`{item}`: {own}"} for item in items})
+    return np.array(answers)
+
+
+def test_the_published_mode_follows_the_published_table():
+    service, rows = Service(mode="published", log=False), [f"row {n}" for n in range(10_000)]
+    alone = ask_all(service, "none", rows)
+    top = np.maximum(alone, 1 - alone).round(2)
+    groups = [top >= 0.95, (top >= 0.8) & (top < 0.95), top < 0.8]
+    assert [group.mean() for group in groups] == pytest.approx([0.8, 0.11, 0.09], abs=0.012)
+    table = {"none": (1, 1, 0.955), "isolated": (1, 0.999, 0.842), "shared": (0.998, 0.899, 0.615)}
+    for layout, published in table.items():
+        again = ask_all(service, layout, rows)
+        for group, agreement in zip(groups, published, strict=True):
+            agrees = (again > 0.5)[group] == (alone > 0.5)[group]
+            assert agrees.mean() == pytest.approx(agreement, abs=0.001 + 0.08 * (1 - agreement) ** 0.5)
+        if layout == "isolated":
+            assert abs(again - alone)[groups[2]].mean() == pytest.approx(0.08, abs=0.01)
+
+
+def test_the_hostile_mode_changes_answers_that_look_sure_in_a_pack():
+    service, rows = Service(mode="hostile"), [f"row {n}" for n in range(2000)]
+    alone, packed = ask_all(service, "none", rows), ask_all(service, "isolated", rows)
+    assert 0.03 < ((alone > 0.5) != (packed > 0.5))[abs(packed - 0.5) > 0.4].mean() < 0.07
+
+
+@pytest.mark.parametrize("loses", [False, True])
+def test_packs_keep_or_lose_a_rare_class(loses):
+    service, rows = Service(rare_share=0.03, packs_lose_rare=loses), [f"row {n}" for n in range(2000)]
+    alone, packed = ask_all(service, "none", rows), ask_all(service, "isolated", rows)
+    assert list(alone) == [expected_answer(row, URGENT, rare_share=0.03)["probability"] for row in rows]
+    assert 40 < (alone > 0.5).sum() < 80
+    assert list(packed > 0.5) == list((alone > 0.5) & (not loses))
+
+
+@pytest.mark.parametrize(("most", "faults"), [(2, 2), (None, 5)])
+def test_a_row_gets_only_so_many_faults_of_unknown_billing(most, faults):
+    service = Service(fault_share=1, faults=["cut", "reset"], max_unknown_faults=most)
+    for _ in range(5):
+        service.handle("POST", PATH, HEADERS, ONE_ROW)
+    assert sum(record.fault is not None for record in service.log) == faults
+
+
+def test_limits_follow_the_clock_that_is_passed_in():
+    service = Service(now=iter([0, 0.5, 1]).__next__, requests_per_second=1)
+    assert [service.handle("POST", PATH, HEADERS, ONE_ROW)[2] for _ in range(3)] == [200, 429, 200]
+    assert (service.first_call_time, service.last_call_time) == (0, 1)

@@ -5,6 +5,7 @@ import json
 import random
 import zlib
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,8 +14,22 @@ import msgspec
 VARIANTS = 1024
 
 
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
 def row_digest(state):
-    return zlib.crc32(msgspec.json.encode(state, order="sorted"))
+    return zlib.crc32(_encode_sorted(state))
+
+
+class Lean(NamedTuple):
+    """An answer that gives `percent` to the label at index `top`, and the rest to `runner_up`."""
+
+    top: int
+    runner_up: int
+    percent: int
+
+    def swapped(self):
+        return Lean(self.runner_up, self.top, self.percent)
 
 
 class Question:
@@ -24,16 +39,26 @@ class Question:
         self.kind, _, self.criteria = json.loads(content)
         self.key = int.from_bytes(hashlib.blake2b(content.encode(), digest_size=8).digest()) | 1
         self.output_tokens = 14 + 8 * len(self.criteria) if self.kind == "choice" else 17
+        self.label_count = 2 if self.kind == "boolean" else len(self.criteria)
         self._answers = {}
 
     def variant(self, digest):
         return (digest * self.key >> 40) % VARIANTS
 
     def answer(self, variant):
-        """A variant of VARIANTS or more is the same answer with another label."""
+        """A variant is a Lean or a number. A number of VARIANTS or more is the same answer with another label."""
         if variant not in self._answers:
-            self._answers[variant] = self._draw(*divmod(variant, VARIANTS))
+            is_lean = isinstance(variant, Lean)
+            self._answers[variant] = self._lean(*variant) if is_lean else self._draw(*divmod(variant, VARIANTS))
         return self._answers[variant]
+
+    def _lean(self, top, runner_up, percent):
+        shares = [0.0] * self.label_count
+        shares[runner_up] = (100 - percent) / 100
+        shares[top] += percent / 100
+        if self.kind == "boolean":
+            return {"probability": shares[1]}
+        return self._choice(shares, top) if self.kind == "choice" else self._score(shares, top)
 
     def _draw(self, shift, variant):
         rng = random.Random(self.key + variant)
@@ -74,6 +99,8 @@ _question_from_content = lru_cache(maxsize=4096)(Question)
 
 
 def find_question(kind, instructions, criteria):
+    while isinstance(instructions, dict) and instructions.keys() == {"question"}:  # a pack cannot tell these apart
+        instructions = instructions["question"]
     if kind in ("boolean", "noul"):
         kind = "boolean"
         sides = {str(side).lower(): text for side, text in (criteria or {}).items() if text is not None}
@@ -82,9 +109,3 @@ def find_question(kind, instructions, criteria):
         described = dict.fromkeys(criteria) if isinstance(criteria, list) else criteria
         criteria = {option: text or None for option, text in described.items()}
     return _question_from_content(json.dumps([kind, instructions, criteria]))
-
-
-def expected_answer(state, question):
-    """The simulator's answer to a job file's question. A score's probabilities are keyed "0", "1" and so on."""
-    asked = find_question(question["type"], question.get("instructions"), question.get("criteria"))
-    return dict(asked.answer(asked.variant(row_digest(state))))

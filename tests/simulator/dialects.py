@@ -77,6 +77,7 @@ class OpenRouter(TypeSafe):
     def __init__(self):
         self.models = dict.fromkeys(("typesafe/jev-1.14", "~typesafe/jev-latest"), "typesafe/jev-1.14-20261014")
         self.models["typesafe/jev-1.13"] = "typesafe/jev-1.13-20260917"
+        self.models["example/decider"] = "example/decider"  # stands for its other decision models
 
     def own_error(self, status, message, headers=None):
         return Rejection(status, headers or {}, {"error": {"message": message, "code": status}})

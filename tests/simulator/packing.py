@@ -22,7 +22,21 @@ def find_item(instructions):
     return None, instructions
 
 
-def strip_prefix(value, prefix, strays):
+def unpack_references(instructions, criteria, item, is_nested):
+    """The question as it was before packing, the references that are not to the row, and whether any is broken.
+
+    `is_nested` says that the instructions were put under the key `question`.
+    """
+    strays = set()
+    unpacked = _strip_prefix([instructions, criteria], item, strays)
+    own_keys = instructions.keys() if isinstance(instructions, dict) else set()
+    is_broken = is_nested and not strays.isdisjoint(own_keys - {"question"})
+    if is_nested and own_keys:
+        unpacked = _strip_prefix(unpacked, "question", set())
+    return *unpacked, strays - own_keys, is_broken
+
+
+def _strip_prefix(value, prefix, strays):
     """Turns `prefix.field` back into `field`, and adds to `strays` the references that lack the prefix."""
 
     def strip(match):
@@ -35,7 +49,7 @@ def strip_prefix(value, prefix, strays):
     if isinstance(value, str):
         return _REFERENCE.sub(strip, value)
     if isinstance(value, dict):
-        return {key: strip_prefix(item, prefix, strays) for key, item in value.items()}
+        return {key: _strip_prefix(item, prefix, strays) for key, item in value.items()}
     if isinstance(value, list):
-        return [strip_prefix(item, prefix, strays) for item in value]
+        return [_strip_prefix(item, prefix, strays) for item in value]
     return value

@@ -10,26 +10,37 @@ import msgspec
 import zstandard
 
 from .answers import Question, find_question, row_digest
-from .dialects import usage_error
-from .packing import find_item, strip_prefix
+from .dialects import OPENROUTER, usage_error
+from .packing import find_item, unpack_references
 from .tokens import REQUEST_OVERHEAD, nested_tokens, question_tokens, value_tokens
 
 MAX_BODY_BYTES = 32 << 20
 NULL = msgspec.Raw(b"null")
 
 
-class Body(msgspec.Struct, forbid_unknown_fields=True):
+class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     model: str | None = None
     state: Any = None
     questions: msgspec.Raw = NULL
 
 
-class Lifted(msgspec.Struct, forbid_unknown_fields=True):
-    state: msgspec.Raw
-    question: msgspec.Raw = NULL
+class RoutedBody(Body, gc=False):
+    """OpenRouter takes a few more fields."""
+
+    provider: dict | None = None
+    session_id: str | None = None
+    trace: dict | None = None
+    user: str | None = None
 
 
-class Isolated(msgspec.Struct, forbid_unknown_fields=True):
+class Lifted(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    state: str
+    question: str
+
+
+class Isolated(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The commonest question of an isolated pack, which is read the fastest."""
+
     type: str
     instructions: Lifted
     criteria: msgspec.Raw = NULL
@@ -46,8 +57,9 @@ class Reading(NamedTuple):
 
 decode = msgspec.json.decode
 decode_body = msgspec.json.Decoder(Body).decode
+decode_routed_body = msgspec.json.Decoder(RoutedBody).decode
 decode_questions = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-decode_isolated = msgspec.json.Decoder(Isolated).decode
+decode_isolated = msgspec.json.Decoder(dict[str, Isolated]).decode
 
 
 def decompress(dialect, encoding, content):
@@ -62,11 +74,11 @@ def decompress(dialect, encoding, content):
 
 
 def read_request(dialect, headers, content):
-    """The model that answers, the input tokens, and (name, question, row, row digest, packed) for each question."""
+    """The model that answers, the input tokens, and (name, question, row, row digest, layout) for each question."""
     if len(content) > MAX_BODY_BYTES:
         raise dialect.error(413, "Request body is too large.")
     try:
-        body = decode_body(content)
+        body = decode_routed_body(content) if dialect is OPENROUTER else decode_body(content)
         if body.model not in dialect.models:
             raise dialect.bad_model(body.model)
         if not isinstance(body.state, str | dict | list):
@@ -95,36 +107,51 @@ def _has_lone_surrogate(content):
 
 
 def _read_against_state(dialect, state, questions):
-    readings, sizes = _read_questions(dialect, questions)
-    asked, digests = [], {}
+    readings, sizes, names_items = _read_questions(dialect, questions)
+    if not (names_items and isinstance(state, dict)):
+        digest = row_digest(state)
+        return [(name, reading.question, state, digest, None) for name, reading in readings], sizes
+    asked, digests = [], {item: row_digest(row) for item, row in state.items()}
     for name, (question, _, item, strays) in readings:
-        packed = item is not None and isinstance(state, dict) and item in state
-        row = state[item] if packed else state
-        if item not in digests:
-            digests[item] = row_digest(row)
-        asked.append((name, question, row, digests[item] + _misses_field(row, strays), packed))
+        if item in state:
+            row = state[item]
+            asked.append((name, question, row, digests[item] + _misses_field(row, strays), "shared"))
+        else:
+            asked.append((name, question, state, row_digest(state), None))
     return asked, sizes
 
 
 def _read_isolated(dialect, state, questions):
-    asked, sizes, rows = [], [], {}
-    for name, raw in decode_questions(questions).items():
-        try:
-            wire = decode_isolated(raw)
-        except msgspec.ValidationError:
-            reading = _read_question(dialect, decode(raw))
-            asked.append((name, reading.question, state, row_digest(state), False))
-            sizes.append(reading.tokens)
-            continue
+    try:
+        wires = decode_isolated(questions)
+    except msgspec.ValidationError:
+        return _read_any_isolated(dialect, state, questions)
+    asked, sizes, row = [], [], None
+    for name, wire in wires.items():
         lifted = wire.instructions
-        question, tokens, _, strays = _read_lifted(dialect, wire.type, bytes(lifted.question), bytes(wire.criteria))
-        text = bytes(lifted.state)
-        if text not in rows:
-            row = decode(text)
-            rows[text] = row, row_digest(row), nested_tokens(row)
-        row, digest, row_tokens = rows[text]
-        asked.append((name, question, row, digest + _misses_field(row, strays), True))
+        if lifted.state != row:
+            row = lifted.state
+            digest, row_tokens = row_digest(row), nested_tokens(row)
+        question, tokens, _, _ = _read_plain_lifted(dialect, wire.type, lifted.question, bytes(wire.criteria))
+        asked.append((name, question, row, digest, "isolated"))
         sizes.append(tokens + row_tokens)
+    return asked, sizes
+
+
+def _read_any_isolated(dialect, state, questions):
+    asked, sizes = [], []
+    for name, raw in decode_questions(questions).items():
+        wire = decode(raw)
+        instructions = wire.get("instructions") if isinstance(wire, dict) else None
+        if isinstance(instructions, dict) and "state" in instructions:
+            row, instructions["state"] = instructions["state"], None
+            question, tokens, _, strays = _read_lifted(dialect, msgspec.json.encode(wire))
+            asked.append((name, question, row, row_digest(row) + _misses_field(row, strays), "isolated"))
+            sizes.append(tokens + nested_tokens(row))
+        else:
+            reading = _read_question(dialect, wire)
+            asked.append((name, reading.question, state, row_digest(state), None))
+            sizes.append(reading.tokens)
     return asked, sizes
 
 
@@ -136,26 +163,35 @@ def _misses_field(row, strays):
 @lru_cache(maxsize=256)
 def _read_questions(dialect, questions):
     readings = [(name, _read_question(dialect, decode(raw))) for name, raw in decode_questions(questions).items()]
-    return readings, [reading.tokens for _, reading in readings]
+    return readings, [reading.tokens for _, reading in readings], any(each.item for _, each in readings)
 
 
 @lru_cache(maxsize=1024)
-def _read_lifted(dialect, kind, instructions, criteria):
+def _read_plain_lifted(dialect, kind, instructions, criteria):
+    wire = {"type": kind, "instructions": {"state": None, "question": instructions}, "criteria": decode(criteria)}
+    return _read_lifted(dialect, msgspec.json.encode(wire))
+
+
+@lru_cache(maxsize=1024)
+def _read_lifted(dialect, content):
     """An isolated question without its row, which differs each time."""
-    instructions = decode(instructions)
-    sent = {"state": None} if instructions is None else {"state": None, "question": instructions}
-    wire = {"type": kind, "instructions": sent, "criteria": decode(criteria)}
-    return _read_question(dialect, wire, ("state", instructions))
+    wire = decode(content)
+    own = {key: value for key, value in wire["instructions"].items() if key != "state"}
+    if own.keys() <= {"question"}:
+        return _read_question(dialect, wire, ("state", own.get("question")))
+    return _read_question(dialect, wire, ("state", own), is_nested=False)
 
 
-def _read_question(dialect, wire, unpacked=None):
+def _read_question(dialect, wire, unpacked=None, *, is_nested=True):
     _check_question(dialect, wire)
     kind, sent, criteria = wire["type"], wire.get("instructions"), wire.get("criteria")
     tokens = question_tokens(kind, sent, criteria)
     item, instructions = unpacked or find_item(sent)
     strays = set()
     if item:
-        instructions, criteria = strip_prefix([instructions, criteria], item, strays)
+        instructions, criteria, strays, is_broken = unpack_references(instructions, criteria, item, is_nested)
+        if is_broken:  # a reference that points at nothing makes it another question
+            instructions = ["unresolved", instructions]
     return Reading(find_question(kind, instructions, criteria), tokens, item, strays)
 
 

@@ -27,6 +27,19 @@ class Simulator(Service):
         self.connections = set()
         self._ssl = ssl
         self._errors = []
+        self._due = {}
+
+    def later(self, delay_s, send, reply):
+        """Replies that are due in the same millisecond share a timer."""
+        due_ms = round((self.loop.time() + delay_s) * 1000)
+        if due_ms not in self._due:
+            self._due[due_ms] = []
+            self.loop.call_at(due_ms / 1000, self._send_due, due_ms)
+        self._due[due_ms].append((send, reply))
+
+    def _send_due(self, due_ms):
+        for send, reply in self._due.pop(due_ms):
+            send(*reply)
 
     def url(self, dialect="typesafe"):
         return f"{'https' if self._ssl else 'http'}://127.0.0.1:{self.port}{DIALECTS[dialect].path}"
@@ -77,7 +90,8 @@ class Simulator(Service):
 class Connection(asyncio.Protocol):
     def __init__(self, simulator):
         self.simulator = simulator
-        self.buffer = bytearray()
+        self.parts = []
+        self.missing = 0  # bytes of the body, once its length is known
         self.waiting = False
 
     def connection_made(self, transport):
@@ -89,19 +103,21 @@ class Connection(asyncio.Protocol):
         self._land()
 
     def data_received(self, data):
-        buffer = self.buffer
-        buffer += data
-        start = buffer.find(b"\r\n\r\n") + 4
-        if start < 4:
+        self.parts.append(data)
+        self.missing -= len(data)
+        if self.missing > 0:
             return
-        method, path, headers, length = _parse_head(bytes(buffer[: start - 4]))
+        head, blank_line, content = b"".join(self.parts).partition(b"\r\n\r\n")
+        if not blank_line:
+            return
+        method, path, headers, length = _parse_head(head)
         if length is None:
-            content = _join_chunks(buffer, start)
+            content = _join_chunks(content)
         else:
-            content = bytes(buffer[start:]) if len(buffer) >= start + length else None
-        if content is None:
+            self.missing = length - len(content)
+        if content is None or self.missing > 0:
             return
-        buffer.clear()  # no client pipelines its requests
+        self.parts.clear()  # no client pipelines its requests
         simulator = self.simulator
         if path != CONTROL_PATH:
             self.waiting = True
@@ -110,7 +126,7 @@ class Connection(asyncio.Protocol):
         self.closing = headers.get("connection") == "close"
         delay_s, *reply = simulator.handle(method, path, headers, content)
         if delay_s:
-            simulator.loop.call_later(delay_s, self._send, *reply)
+            simulator.later(delay_s, self._send, reply)
         else:
             self._send(*reply)
 
@@ -154,9 +170,9 @@ def _parse_head(head):
     return method, urlsplit(target).path, headers, length
 
 
-def _join_chunks(buffer, position):
+def _join_chunks(buffer):
     """None until the last chunk has arrived."""
-    chunks = []
+    chunks, position = [], 0
     while (end := buffer.find(b"\r\n", position)) >= 0:
         size = int(buffer[position:end], 16)
         position = end + size + 4

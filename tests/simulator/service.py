@@ -1,6 +1,5 @@
 """Decides what happens to each call: limits, faults, answers and the bill."""
 
-import hashlib
 import json
 import random
 import time
@@ -8,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from .answers import VARIANTS
 from .dialects import HTML, OPENROUTER, ROUTES, Rejection, encode, encoded_answer
+from .modes import MODES, choose_variant
 from .reading import decompress, read_request
 
 USD_PER_INPUT_TOKEN = 0.042e-6
@@ -45,6 +44,11 @@ class Settings:
     reported_cost_factor: float = 1.0  # OpenRouter; the bill follows what is reported
     model_version: str | None = None
     packed_disagreement: float | dict = 0.0  # or by "boolean", "choice" and "score"
+    # "published": sure and unsure answers, noise between repeats, and packs that move them, as Jevaro's study found.
+    # "hostile": the same, but packs also change sure answers, which still look sure.
+    mode: str = "exact"
+    rare_share: float | None = None  # of rows, which get a question's last label (for a boolean, true)
+    packs_lose_rare: bool = False  # packs never give that label
     log: bool = True
     seed: int = 0
 
@@ -57,7 +61,7 @@ class Bill:
     cost_usd: float = 0.0
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     time: float  # by the service's `now`
     path: str
@@ -99,6 +103,8 @@ class Service:
     def configure(self, **settings):
         if unknown := set(settings.get("faults", ())) - set(FAULTS):
             raise ValueError(f"unknown faults: {unknown}")
+        if settings.get("mode", "exact") not in MODES:
+            raise ValueError(f"unknown mode: {settings['mode']}")
         self.settings = replace(self.settings, **settings)
         if "seed" in settings:
             self._rng.seed(settings["seed"])
@@ -150,7 +156,8 @@ class Service:
         if isinstance(action, str) and action not in BILLED_FAULTS:
             record.fault = action
             raise self._fault(dialect, action)
-        self._admit(settings, dialect, tokens, record.time)
+        if settings.requests_per_second is not None or settings.tokens_per_second is not None:
+            self._admit(settings, dialect, tokens, record.time)
         reply_headers, reply = self._sell(settings, dialect, model, tokens, asked)
         record.billed, record.input_tokens = True, tokens
         if isinstance(action, str):
@@ -194,11 +201,12 @@ class Service:
     def _sell(self, settings, dialect, model, tokens, asked):
         routed = dialect is OPENROUTER
         refuse, bare = routed and settings.refuse, routed and settings.omit_probabilities
+        is_plain = settings.mode == "exact" and settings.rare_share is None and not settings.packed_disagreement
         answers, output_tokens = {}, 3
-        for name, question, row, digest, packed in asked:
-            variant = question.variant(digest)
-            if packed and settings.packed_disagreement and _disagrees(settings, question, digest):
-                variant += VARIANTS
+        for name, question, row, digest, layout in asked:
+            variant = (
+                question.variant(digest) if is_plain else choose_variant(settings, self._rng, question, digest, layout)
+            )
             answers[name] = encoded_answer(dialect, question, variant, bare)
             if refuse and refuse in (row if isinstance(row, str) else encode(row).decode()):
                 answers[name] = {"type": "refusal"}
@@ -226,15 +234,6 @@ def _check_access(settings, dialect, method, headers, content):
         raise dialect.bad_key(missing="authorization" not in headers)
     if not headers.get("content-type", "").startswith("application/json"):
         raise dialect.error(415, "Unsupported Content-Type.")
-
-
-def _disagrees(settings, question, digest):
-    """Fixed by the seed, the row and the question, so that neither retries nor arrival order change it."""
-    share = settings.packed_disagreement
-    if isinstance(share, dict):
-        share = share.get(question.kind, 0)
-    draw = hashlib.blake2b(b"%d %d %d" % (settings.seed, question.key, digest), digest_size=4).digest()
-    return int.from_bytes(draw) < share * 2**32
 
 
 def _edit(reply, edit):

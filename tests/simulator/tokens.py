@@ -1,17 +1,27 @@
 """Input tokens by the published formula, with a vocabulary-free count of text."""
 
-import re
+from string import ascii_letters, digits, punctuation
 
 REQUEST_OVERHEAD = 259
 
-# Up to nine letters, a digit, a run of punctuation, or one character beyond ASCII.
-_find_tokens = re.compile(r"[A-Za-z]{1,9}|[0-9]|[!-/:-@\[-`{-~]+|[^\x00-\x7f]").findall
+_FIRST_BYTES = bytes(range(0xC0, 0x100))  # of the characters beyond ASCII
+_SINGLES = digits.encode() + _FIRST_BYTES
+_WORDS, _MARKS = (
+    bytes(ord("x" if chr(byte) in kept else " ") for byte in range(256)) for kept in (ascii_letters, punctuation)
+)
+
+
+def text_tokens(text):
+    """A token is up to nine letters, a run of punctuation, a digit, or one character beyond ASCII."""
+    text = b" " + text.encode()
+    runs = text.translate(_WORDS).replace(b"xxxxxxxxx", b"x ") + text.translate(_MARKS)
+    return runs.count(b" x") + len(text) - len(text.translate(None, _SINGLES))
 
 
 def value_tokens(value):
     """Tokens of a state, instruction or description."""
     if isinstance(value, str):
-        return len(_find_tokens(value))
+        return text_tokens(value)
     if isinstance(value, dict):
         return sum(value_tokens(key) + 3 + nested_tokens(item) for key, item in value.items()) + max(len(value) - 1, 0)
     if isinstance(value, list):
