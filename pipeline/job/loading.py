@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pipeline.errors import JobError, suggest
+from pipeline.job.conditions import when_problems
 from pipeline.job.document import read_document
 from pipeline.job.includes import include_files
 from pipeline.job.problems import explain_errors
@@ -125,8 +126,10 @@ def _disagreements(job: Job) -> Iterator[str]:
     state_columns = {column.strip().casefold() for column in job.state_fields.values()}
     if isinstance(job.state, list) and len(state_columns) < len(job.state):
         yield "`state` lists a column twice. Remove one."
-    for name, column in job.gold.items():
+    for name, gold in job.gold.items():
+        column = gold.column
         if name not in job.questions:
             yield f"`gold.{name}` is not one of the questions. {suggest(name, job.questions)}"
         if column.strip().casefold() in state_columns:
             yield f"`gold.{name}`: {column!r} is also in `state`, which gives the answer away. Remove it there."
+    yield from when_problems(job.questions)

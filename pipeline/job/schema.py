@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from pipeline.job.calls import Budget, Layout, Limits, Packing
+from pipeline.job.calls import Budget, Limits, Packing, PackingChoice
+from pipeline.job.conditions import order_questions
 from pipeline.job.fields import Name, Names, short_for
+from pipeline.job.gold import GoldOrColumn
 from pipeline.job.input import Input
 from pipeline.job.output import Output
 from pipeline.job.provider import ProviderSettings
-from pipeline.questions import Question, Settings, Share, TypedQuestion
+from pipeline.questions import Asked, Settings, Share, TypedQuestion
 
 
 class Job(Settings):
@@ -31,10 +33,10 @@ class Job(Settings):
     store: Name | None = Field(None, repr=False, description="A folder or postgresql:// URL for answers and spend.")
     cost_tags: dict[Name, Name] = Field({}, description="Such as `team: support`. Kept with the job's spend.")
     on_drift: Literal["warn", "stop"] = Field("warn", description="What to do when the new rows' labels have shifted.")
-    packing: Annotated[Packing, short_for(Packing, "layout", Layout)] = Field(
+    packing: Annotated[Packing, short_for(Packing, "layout", PackingChoice)] = Field(
         default_factory=lambda: Packing(layout="none")
     )
-    gold: dict[Name, Name] = Field({}, description="For each question, the input column that holds its true label.")
+    gold: dict[Name, GoldOrColumn] = Field({}, description="For each question, the column of its true labels.")
     corrections: Names = Field([], description="One review sheet or several, whose filled cells override answers.")
     examples: Name | None = Field(None, description="A labeled table or review sheet that the local model learns from.")
     cluster: Name | None = Field(None, description="A Dask scheduler's address.")
@@ -71,7 +73,25 @@ class Job(Settings):
         return {column: column for column in ([self.state] if isinstance(self.state, str) else self.state)}
 
     @property
-    def distinct_questions(self) -> dict[str, Question]:
-        """The questions to send. Of those that differ only in name or threshold, the first stands for all."""
-        first = {question.digest(): name for name, question in reversed(self.questions.items())}
-        return {name: question for name, question in self.questions.items() if name in first.values()}
+    def parts(self) -> dict[str, Asked]:
+        """What a provider is asked, by name: each question itself, or one yes/no question for each tag."""
+        return {part: asked for name, each in self.questions.items() for part, asked in each.parts(name).items()}
+
+    @property
+    def distinct_questions(self) -> dict[str, Asked]:
+        """The parts to send. Of those that a model cannot tell apart, the first stands for all."""
+        by_digest: dict[str, tuple[str, Asked]] = {}
+        for name, asked in self.parts.items():
+            by_digest.setdefault(asked.digest(), (name, asked))
+        return dict(by_digest.values())
+
+    @property
+    def ordered_questions(self) -> list[str]:
+        """Each question's name, after those that its `when` waits for."""
+        return order_questions(self.questions)
+
+    @property
+    def condition_columns(self) -> list[str]:
+        """The input columns that a `when` names, as they were typed."""
+        subjects = (subject for question in self.questions.values() for subject in question.when)
+        return list(dict.fromkeys(subject for subject in subjects if subject not in self.questions))
