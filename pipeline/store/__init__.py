@@ -1,16 +1,20 @@
 """Answers, spend, runs and locks, in SQLite or PostgreSQL. `Store` is the only way in."""
 
+from pipeline.store.allowances import Allowance
 from pipeline.store.answers import FAILED, FAILED_OWN, Field, Form, Found, Records, digest_state
 from pipeline.store.commits import Commit, Grant, Hold
+from pipeline.store.dialects.base import StoreDamaged
 from pipeline.store.finder import Finder
 from pipeline.store.ledger import Basis, Heading, Line
 from pipeline.store.marks import StoreMark
 from pipeline.store.runs import Kind, PastRun, RunStart, refresh_target
 from pipeline.store.store import Store
+from pipeline.store.sums import Scope, Spend
 
 __all__ = [
     "FAILED",
     "FAILED_OWN",
+    "Allowance",
     "Basis",
     "Commit",
     "Field",
@@ -25,7 +29,10 @@ __all__ = [
     "PastRun",
     "Records",
     "RunStart",
+    "Scope",
+    "Spend",
     "Store",
+    "StoreDamaged",
     "StoreMark",
     "digest_state",
     "refresh_target",

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.store.answers import DIGEST_BYTES, Form, Found, digest_keys
-from pipeline.store.dialects.base import Connection, Damaged, Matches
+from pipeline.store.dialects.base import NO_PLACE, Connection, Damaged, Matches
 from pipeline.store.forms import read_forms
 from pipeline.store.session import Session
 
@@ -42,9 +43,9 @@ class Finder:
         matches = db.find_answers(in_order, sizes, self._first_run)
         if matches is None:
             return []
-        return list(self._by_form(matches._replace(places=order[matches.places])))
+        return list(self._by_form(matches, order))
 
-    def _by_form(self, matches: Matches) -> Iterator[Found]:
+    def _by_form(self, matches: Matches, order: NDArray[np.int64]) -> Iterator[Found]:
         present, form_of = np.unique(matches.forms, return_inverse=True)
         widths = np.array([self._forms[number].width for number in present])[form_of]
         if 8 * widths.sum() != len(matches.numbers):
@@ -53,9 +54,10 @@ class Finder:
         numbers = np.frombuffer(matches.numbers, "<f8")
         request_ids = np.array(matches.request_ids, object)
         for number in present:
-            form, own = self._forms[number], matches.forms == number
+            form = self._forms[number]
+            own = (matches.forms == number) & (matches.places != NO_PLACE)
             matrix = numbers[starts[own, None] + np.arange(form.width)]
             if form.answer_count:
                 costs_usd = matrix[:, 0]
                 costs_usd[(costs_usd < 0) | (costs_usd > MOST_RECORD_USD)] = np.nan
-            yield Found(form, matches.places[own], matches.runs[own], request_ids[own].tolist(), matrix)
+            yield Found(form, order[matches.places[own]], matches.runs[own], request_ids[own].tolist(), matrix)

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from msgspec import DecodeError
 
-from pipeline.errors import RunStopped, printable
-from pipeline.store.dialects.base import Connection, Damaged, Database, damage_message
+from pipeline.errors import RunStopped
+from pipeline.store.dialects.base import Connection, Damaged, Database, StoreDamaged
 
 Result = TypeVar("Result")
 
@@ -149,9 +149,9 @@ def persist(database: Database, attempt: Callable[[], Result], give_up: Callable
         try:
             return attempt()
         except (Damaged, DecodeError) as error:
-            raise RunStopped(damage_message(database.location, printable(str(error)))) from None
+            raise StoreDamaged.at(database.location, error) from None
         except database.errors as error:
             trouble = database.explain(error)
         if trouble.wait_for is None or give_up(trouble.wait_for):
-            raise RunStopped(trouble.message)
+            raise trouble.error
         time.sleep(_PAUSE_S)

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from datetime import date, timedelta
+from itertools import islice
 from secrets import token_hex
 from threading import Event, Thread
 from typing import Self
@@ -13,10 +14,10 @@ from typing import Self
 from pipeline.clock import Clock
 from pipeline.errors import JobError, RunStopped
 from pipeline.job.schema import Job
-from pipeline.store import forms, ledger, marks, runs, sums
+from pipeline.store import allowances, damage, forms, ledger, marks, runs, sums, upkeep
 from pipeline.store.answers import Form
 from pipeline.store.commits import Commit, Grant, RunWriter
-from pipeline.store.dialects.base import Connection, Database
+from pipeline.store.dialects.base import Connection, Database, Row
 from pipeline.store.dialects.sqlite import empty_store
 from pipeline.store.finder import Finder
 from pipeline.store.location import StoreLocation, database_at
@@ -24,6 +25,7 @@ from pipeline.store.session import Patience, Result, Session, persist
 
 _OPEN_WITHIN_S = 10.0
 _WATCH_EVERY_S = 0.25
+_COPIED_AT_ONCE = 5000
 _SYSTEM_CLOCK = Clock()
 
 
@@ -60,13 +62,16 @@ class Store:
         return cls(database, db, clock, read_only=read_only)
 
     @classmethod
-    def open_existing(cls, location: StoreLocation, clock: Clock = _SYSTEM_CLOCK) -> Self:
-        """Read-only, for commands that have nothing to say without a store."""
+    def open_existing(cls, location: StoreLocation, clock: Clock = _SYSTEM_CLOCK, read_only: bool = True) -> Self:
+        """For commands that have nothing to say without a store."""
         store = cls.open(location, clock, read_only=True)
         if not store.exists:
             store.close()
             raise JobError(f"There is no store in {store.location}. Run a job first, or name the store with --store.")
-        return store
+        if read_only:
+            return store
+        store.close()
+        return cls.open(location, clock)
 
     def __enter__(self) -> Self:
         return self
@@ -204,13 +209,15 @@ class Store:
         """A line for each group, in order. With nothing in `by`, the one total, unless nothing was spent."""
         return self._reader.run(lambda db: sums.sum_ledger(db, by, scope))
 
-    def allowances(self, job: str | None, caps: dict[str, float] | None = None) -> list[sums.Allowance]:
+    def list_allowances(self, job: str | None, caps: dict[str, float] | None = None) -> list[allowances.Allowance]:
         """For one job or all. Unless `caps` are given, they are those of each job's latest run."""
-        return self._reader.run(lambda db: sums.allowances(db, job, caps, self.today()))
+        return self._reader.run(lambda db: allowances.read_allowances(db, job, caps, self.today()))
 
-    def projections(self, job: str | None) -> dict[str, float]:
-        """What one job or each will have used by the end of the month, at its pace so far."""
-        return self._reader.run(lambda db: sums.projections(db, job, self.today()))
+    def projected_month_usd(self, job: str) -> float:
+        return self._reader.run(lambda db: allowances.project_month(db, job, self.today()))
+
+    def tag_names(self, scope: sums.Scope) -> list[str]:
+        return self._reader.run(lambda db: sums.tag_names(db, scope))
 
     # The mark that outputs record
 
@@ -224,3 +231,29 @@ class Store:
 
     def carry_over(self, job: str, mark: marks.StoreMark) -> None:
         self._writer.run(lambda db: marks.carry_over(db, job, mark))
+
+    # Upkeep
+
+    def describe(self) -> upkeep.StoreInfo:
+        return self._reader.run(lambda db: upkeep.describe(db, self.location), is_long=True)
+
+    def check(self) -> None:
+        """Read all of the store. Raises StoreDamaged with what is wrong."""
+        with self.snapshot():
+            self._reader.run(damage.check)
+
+    def prune(self, older_than_days: float) -> upkeep.Pruning:
+        """Drop the answers of runs that started longer ago than this. A read-only store only counts them."""
+        cutoff = self._clock.utc() - timedelta(older_than_days)
+        return self._writer.run(lambda db: upkeep.prune(db, cutoff, dry_run=self.read_only), is_long=True)
+
+    def copy_from(self, source: "Store") -> None:
+        """Become a copy of `source` as it is at one moment. Raises JobError if this store holds anything."""
+        with source.snapshot():
+            self._writer.run(lambda db: upkeep.replace_contents(db, self.location, source._stream), is_long=True)
+
+    def _stream(self, sql: str) -> Iterator[Row]:
+        """Each batch is read through the session, so that an error names this store and not the one written to."""
+        rows = self._reader.run(lambda db: db.stream(sql))
+        while batch := self._reader.run(lambda _: list(islice(rows, _COPIED_AT_ONCE))):
+            yield from batch

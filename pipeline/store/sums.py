@@ -1,14 +1,11 @@
-"""Reading the ledger back: its sums by group, and what each job has left of its budget."""
+"""Reading the ledger back, as sums by group."""
 
-from calendar import monthrange
 from collections.abc import Iterator, Sequence
-from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import json
 
-from pipeline.store import ledger
 from pipeline.store.dialects.base import Connection, Row
 from pipeline.store.runs import UNFINISHED, read_cost_tags
 
@@ -60,19 +57,6 @@ class Scope(NamedTuple):
     until: str | None = None
 
 
-class Allowance(NamedTuple):
-    """One cap of a job's budget, as it stands now. For `run_usd`, the run is the job's latest."""
-
-    job: str
-    cap: str
-    cap_usd: float
-    used_usd: float
-
-    @property
-    def left_usd(self) -> float:
-        return max(0.0, self.cap_usd - self.used_usd)
-
-
 class _Part(NamedTuple):
     """Ledger lines of one group that have the same basis and purpose, summed."""
 
@@ -120,14 +104,13 @@ def sum_ledger(db: Connection, by: Sequence[str], scope: Scope) -> list[Spend]:
 
 def _read_parts(db: Connection, by: Sequence[str], scope: Scope) -> list[Row]:
     keys = ", ".join([*key_columns(by).values(), "basis", "purpose"])
+    return db.query(f"SELECT {keys}, {_PART} FROM {_lines_in(scope)} GROUP BY {keys}", **scope._asdict())
+
+
+def _lines_in(scope: Scope) -> str:
     tests = {"ledger.job = :job": scope.job, "day >= :since": scope.since, "day <= :until": scope.until}
-    return db.query(
-        f"""SELECT {keys}, {_PART}
-            FROM ledger LEFT JOIN runs ON runs.id = ledger.run LEFT JOIN run_details ON run_details.run = ledger.run
-            WHERE {" AND ".join(test for test, value in tests.items() if value is not None) or "TRUE"}
-            GROUP BY {keys}""",
-        **scope._asdict(),
-    )
+    return f"""ledger LEFT JOIN runs ON runs.id = ledger.run LEFT JOIN run_details ON run_details.run = ledger.run
+               WHERE {" AND ".join(test for test, value in tests.items() if value is not None) or "TRUE"}"""
 
 
 def _read_shares(questions: str) -> dict[str, float]:
@@ -183,32 +166,6 @@ def job_names(db: Connection) -> list[str]:
     return [job for (job,) in db.query("SELECT DISTINCT job FROM runs ORDER BY job")]
 
 
-def allowances(db: Connection, job: str | None, caps: dict[str, float] | None, today: date) -> list[Allowance]:
-    latest_runs = db.query(
-        """SELECT job, id, budget FROM runs
-           WHERE id IN (SELECT max(id) FROM runs WHERE job = coalesce(:job, job) GROUP BY job) ORDER BY job""",
-        job=job,
-    )
-    found = []
-    for name, run, budget in latest_runs:
-        used = ledger.used_by_cap(db, name, run, today)
-        job_caps = json.decode(budget, type=dict[str, float]) if caps is None else caps
-        found += [Allowance(name, cap, usd, used[cap]) for cap, usd in job_caps.items()]
-    return found
-
-
-def projections(db: Connection, job: str | None, today: date) -> dict[str, float]:
-    """The days to come are taken to be like the mean day so far, counted from the job's first if it is new."""
-    first_runs = db.query(
-        """SELECT job, min(substr(started, 1, 10)), job IN (SELECT job FROM carried) FROM runs
-           WHERE job = coalesce(:job, job) GROUP BY job""",
-        job=job,
-    )
-    days_to_come = monthrange(today.year, today.month)[1] - today.day
-    projected = {}
-    for name, first_day, ran_elsewhere in first_runs:
-        is_new = first_day.startswith(ledger.month_of(today)) and not ran_elsewhere
-        days_so_far = max(1, today.day - int(first_day[-2:]) + 1) if is_new else today.day
-        used_usd = ledger.used_by_cap(db, name, None, today)["month_usd"]
-        projected[name] = used_usd + days_to_come * used_usd / days_so_far
-    return projected
+def tag_names(db: Connection, scope: Scope) -> list[str]:
+    rows = db.query(f"SELECT DISTINCT cost_tags FROM {_lines_in(scope)}", **scope._asdict())
+    return sorted({name for (tags,) in rows for name in read_cost_tags(tags)})

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from pipeline.cli.options import AsJson, StoreFolder, print_json
+from pipeline.cli.commands.runs import runs
+from pipeline.cli.options import AsJson, JobName, Stores, one_store, print_json
 
 if TYPE_CHECKING:
     from pipeline.spend.statement import Statement
@@ -15,14 +16,17 @@ if TYPE_CHECKING:
 def costs(
     by: Annotated[
         list[str] | None,
-        Option(metavar="GROUP", help="day (default), month, job, run, model or question. Repeat it, or use commas."),
+        Option(
+            metavar="GROUP",
+            help="day (default), month, job, run, model, question, provider or tag:NAME. Repeat it, or use commas.",
+        ),
     ] = None,
-    job: Annotated[str | None, Option(metavar="NAME", help="Only this job.")] = None,
+    job: JobName = None,
     since: Annotated[
         str | None, Option(metavar="DATE", help="From this UTC day or month: 2027-01-31, 2027-01.")
     ] = None,
     until: Annotated[str | None, Option(metavar="DATE", help="Up to and including this day or month.")] = None,
-    store: StoreFolder = None,
+    store: Stores = None,
     output: Annotated[str | None, Option("--output", "-o", help="Write a .csv, .parquet or .html file.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +35,7 @@ def costs(
     from pipeline.spend.statement import open_statement, parse_groups
 
     groups = parse_groups(by or "day")
-    with open_statement(job=job, since=since, until=until, store=store) as statement:
+    with open_statement(job=job, since=since, until=until, store=one_store(store)) as statement:
         if output is not None:
             print(f"Wrote {_write(statement, groups, output)}", file=sys.stderr)
         if as_json:
@@ -54,4 +58,4 @@ def _write(statement: "Statement", groups: list[str], output: str) -> str:
     return save(cost_page(statement, groups).encode(), location)
 
 
-COMMANDS: list[Callable[..., None]] = [costs]
+COMMANDS: list[Callable[..., None]] = [costs, runs]

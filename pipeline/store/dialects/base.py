@@ -8,17 +8,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.errors import RunStopped, printable
+
 Row = tuple[Any, ...]
+
+NO_PLACE = -1
+"""The place of a record that shares only the first half of its hash with a wanted state."""
 
 
 class Damaged(Exception):
-    """The store holds something that no run wrote."""
+    """The store holds something that no run wrote. The session turns it into StoreDamaged."""
+
+
+class StoreDamaged(RunStopped):
+    """The store's file or tables are not as any run left them."""
+
+    @classmethod
+    def at(cls, location: str, what: object) -> "StoreDamaged":
+        return cls(
+            f"The store {location} is damaged: {printable(str(what), 400)}. Restore a backup to a new place with "
+            "`jev-pipeline store copy`, or move the store away and run again with --new-store, which buys its "
+            "answers again."
+        )
 
 
 class Trouble(NamedTuple):
     """What a driver's error means for the user."""
 
-    message: str
+    error: RunStopped
     wait_for: str | None = None
     """What to wait for before trying again. None if waiting cannot help."""
 
@@ -99,8 +116,12 @@ class Connection(ABC):
     def size_bytes(self) -> int: ...
 
     @abstractmethod
-    def spare_bytes(self) -> float:
-        """The room that a transaction has on disk. Infinite where it cannot be known."""
+    def make_room(self) -> float:
+        """Empty the log. Returns the bytes that are then free on disk, or infinity where that cannot be known."""
+
+    @abstractmethod
+    def is_out_of_room(self, error: Exception) -> bool:
+        """Whether a smaller transaction might not have met this error."""
 
     @abstractmethod
     def compact(self) -> None:
@@ -141,13 +162,6 @@ class Database(ABC):
 
     @abstractmethod
     def explain(self, error: Exception) -> Trouble: ...
-
-
-def damage_message(location: str, what: object) -> str:
-    return (
-        f"The store {location} is damaged: {what}. Restore a backup to a new place with `jev-pipeline store copy`, "
-        "or move the store away and run again with --new-store, which buys its answers again."
-    )
 
 
 def whole_records(sizes: Mapping[int, int]) -> str:

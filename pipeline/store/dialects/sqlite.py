@@ -13,6 +13,7 @@ import filelock
 import numpy as np
 from msgspec import json
 
+from pipeline.errors import RunStopped
 from pipeline.locks import try_lock
 from pipeline.store import migrations
 from pipeline.store.answers import digest_keys
@@ -22,8 +23,8 @@ from pipeline.store.dialects.base import (
     Database,
     Matches,
     Row,
+    StoreDamaged,
     Trouble,
-    damage_message,
     whole_records,
 )
 
@@ -97,15 +98,19 @@ class SqliteDatabase(Database):
         code = _primary_code(error)
         if code in _LOCKED or isinstance(error, filelock.Timeout):
             return Trouble(
-                f"The store {self._file} is locked by another process. End that process or let it finish, "
-                "then run the same command.",
+                RunStopped(
+                    f"The store {self._file} is locked by another process. End that process or let it finish, "
+                    "then run the same command."
+                ),
                 wait_for=f"another process's lock on the store {self._file}",
             )
         if code in _DAMAGED or isinstance(error, UnicodeDecodeError) or "decode to UTF-8" in str(error):
-            return Trouble(damage_message(self.location, error))
+            return Trouble(StoreDamaged.at(self.location, error))
         return Trouble(
-            f"Cannot use the store {self._file}: {error}. Check that its disk has room and its folder is writable, "
-            "or name another folder in `store`."
+            RunStopped(
+                f"Cannot use the store {self._file}: {error}. Check that its disk has room and its folder is writable, "
+                "or name another folder in `store`."
+            ),
         )
 
 
@@ -224,26 +229,27 @@ class SqliteConnection(Connection):
     def size_bytes(self) -> int:
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
-    def spare_bytes(self) -> float:
+    def make_room(self) -> float:
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
         return shutil.disk_usage(self._file.parent).free
+
+    def is_out_of_room(self, error: Exception) -> bool:
+        return _primary_code(error) in _NO_ROOM
 
     def compact(self) -> None:
         """VACUUM needs room for two copies of what remains. Without it, free pages are cut off the end of the file."""
         page_bytes = self.value("PRAGMA page_size")
         used_bytes = self.size_bytes() - page_bytes * self.value("PRAGMA freelist_count")
         try:
-            if self.spare_bytes() > 3 * used_bytes:
+            if self.make_room() > 3 * used_bytes:
                 self._db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
             while self.value("PRAGMA auto_vacuum") and self.value("PRAGMA freelist_count"):
-                pages = max(
-                    1, int(self.spare_bytes() / page_bytes / 8)
-                )  # moving a page changes others that point to it
+                pages = max(1, int(self.make_room() / page_bytes / 8))  # moving a page changes others that point to it
                 self._db.executescript(f"PRAGMA incremental_vacuum({min(pages, 50_000)})")
         except sqlite3.OperationalError as error:
-            if _primary_code(error) not in _NO_ROOM:
+            if not self.is_out_of_room(error):
                 raise
-        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.make_room()
 
     def structural_damage(self) -> list[str]:
         return [finding for (finding,) in self.query("PRAGMA integrity_check(10)") if finding != "ok"]
