@@ -10,9 +10,16 @@ from . import sections
 from .accuracy import accuracy
 from .cluster import cluster
 from .harness import Bench, RunFailed, serve
+from .packing import auto, auto_seeds
 from .surface import surface
 
-SECTIONS = sections.SECTIONS | {"cluster": cluster, "surface": surface, "accuracy": accuracy}
+SECTIONS = sections.SECTIONS | {
+    "auto": auto,
+    "auto-seeds": auto_seeds,
+    "cluster": cluster,
+    "surface": surface,
+    "accuracy": accuracy,
+}
 
 parser = argparse.ArgumentParser(
     prog="python -m tests.benchmarks",

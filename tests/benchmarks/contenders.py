@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 COMMAND = Path(sys.executable).with_name("jev-pipeline")
@@ -42,6 +45,40 @@ class Peer:
     def command(self, folder, source, url, questions):
         job = {"driver": self.driver, "source": str(source), "url": url, "questions": questions, "output": OUTPUT}
         return [install_peers(), HERE / "peer_driver.py", json.dumps(job | self.settings)]
+
+
+@dataclass
+class Jevpipe:
+    """It reads and writes lines. Turning Parquet into these and back is not timed."""
+
+    name: str = "jevpipe"
+    concurrency: int = 512
+
+    def command(self, folder, source, url, questions):
+        if not url.startswith("http://127.0.0.1:"):
+            raise ValueError("The peers may only be pointed at the simulator.")
+        # Its URL comes from this file alone, and without it the calls would go to the live service.
+        base_url = url.removesuffix("/v1/systemone")
+        (folder / "jevpipe.toml").write_text(f'provider = "typesafe"\nbase-url = "{base_url}"\n')
+        (folder / "questions.json").write_text(json.dumps(questions).replace('"boolean"', '"noul"'))
+        (folder / "rows.txt").write_text("\n".join(pq.read_table(source)["text"].to_pylist()) + "\n")
+        program = install_peers().with_name("jevpipe")
+        options = f"-f questions.json --model jev-1.14.0 --concurrency {self.concurrency}"
+        line = f'JEVPIPE_CONFIG="$PWD/jevpipe.toml" exec "$0" map {options} rows.txt > answers.jsonl'
+        return ["/bin/sh", "-c", line, program]
+
+    def write_output(self, folder):
+        with (folder / "answers.jsonl").open() as lines:
+            answers = (json.loads(line)["answers"] for line in lines)
+            rows = [
+                {
+                    "urgent_probability": each["urgent"]["noul"],
+                    "team": each["team"]["choice"],
+                    "frustration": each["frustration"]["score"],
+                }
+                for each in answers
+            ]
+        pq.write_table(pa.Table.from_pylist(rows), folder / OUTPUT)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Runs contenders as whole processes against a simulator process, checks their outputs and prints the figures."""
 
+import copy
 import os
 import pty
 import select
@@ -16,7 +17,7 @@ import httpx
 import pyarrow.parquet as pq
 
 from . import workload
-from .contenders import HERE, OUTPUT, ROOT, Ours
+from .contenders import HERE, OUTPUT, ROOT, Jevpipe, Ours
 
 POLL_S = 0.25
 COLUMNS = {
@@ -28,6 +29,7 @@ COLUMNS = {
     "limit_share": ("of limit", "{:.1%}"),
     "peak_mb": ("peak MB", "{:,.0f}"),
     "cpu_share": ("CPU", "{:.0%}"),
+    "cpu_us_per_row": ("CPU µs/row", "{:,.1f}"),
     "simulator_share": ("sim CPU", "{:.0%}"),
 }
 
@@ -46,6 +48,7 @@ class Figures:
     limit_share: float
     peak_mb: float
     cpu_share: float
+    cpu_us_per_row: float
     simulator_share: float
     wrong_rows: float
 
@@ -102,6 +105,12 @@ class Bench:
         self.service, self.scratch, self.repeats, self.scale, self.peers = service, scratch, repeats, scale, peers
         self.settings = {}
 
+    def on(self, service):
+        """The same bench on another simulator."""
+        bench = copy.copy(self)
+        bench.service = service
+        return bench
+
     def scaled(self, rows):
         return max(int(rows * self.scale), 10)
 
@@ -114,7 +123,7 @@ class Bench:
     def begin(self, title, **settings):
         """Starts a table, with the simulator at these settings."""
         neutral = {"requests_per_second": None, "tokens_per_second": None, "slow_share": 0, "packed_disagreement": 0}
-        self.settings = neutral | {"latency_s": 0.02} | settings
+        self.settings = neutral | {"latency_s": 0.02, "mode": "exact"} | settings
         print(f"\n{title}\n{'':34}" + "".join(f"{heading:>11}" for heading, _ in COLUMNS.values()), flush=True)
 
     def entrants(self, contenders):
@@ -128,6 +137,8 @@ class Bench:
         before = self.service.control(reset=True, **self.settings)
         seconds, cpu_s, peak_mb = time_process(command, folder, **process)
         after = self.service.control()
+        if isinstance(contender, Jevpipe):
+            contender.write_output(folder)
         rows, wrong = pq.read_metadata(source).num_rows, workload.count_wrong(source, folder / OUTPUT, questions)
         if wrong_rows not in (None, wrong):
             raise RunFailed(f"{contender.name} has wrong answers on {wrong:,} of {rows:,} rows, not {wrong_rows}")
@@ -140,6 +151,7 @@ class Bench:
             limit_share=self._limit_share(after),
             peak_mb=peak_mb,
             cpu_share=cpu_s / seconds,
+            cpu_us_per_row=cpu_s / rows * 1e6,
             simulator_share=(after["cpu_s"] - before["cpu_s"]) / seconds,
             wrong_rows=wrong,
         )

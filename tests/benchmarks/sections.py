@@ -5,7 +5,7 @@ from statistics import median
 import pyarrow.parquet as pq
 
 from . import workload
-from .contenders import COMMAND, OUTPUT, Ours, jevaro, ultralightspeed
+from .contenders import COMMAND, OUTPUT, Jevpipe, Ours, jevaro, ultralightspeed
 from .harness import POLL_S, show, speedup, target, time_process
 
 REQUEST_LIMIT = {"requests_per_second": 250}
@@ -21,7 +21,7 @@ RECORDED_DISAGREEMENT = {
 }
 
 
-def _describe(limits):
+def describe(limits):
     return " and ".join(f"{rate:,} {name.removesuffix('_per_second')}/s" for name, rate in limits.items())
 
 
@@ -33,7 +33,7 @@ def _told(limits, name="jev-pipeline", **job):
     return Ours(f"{name}, configured", job | {"limits": ceilings})
 
 
-def _both_ways(limits, name="jev-pipeline", **job):
+def both_ways(limits, name="jev-pipeline", **job):
     return [_told(limits, name, **job), Ours(f"{name}, hidden", job)]
 
 
@@ -48,9 +48,24 @@ def startup(bench):
 
 
 def speed(bench):
-    """rows a second with no rate limit (1.5 min)"""
-    rows = bench.scaled(30_000)
+    """one row a request with no rate limit, against the fastest peer (40 s)"""
+    rows = bench.scaled(200_000)
     bench.begin(f"Speed: {rows:,} rows, no limit, 20 ms latency")
+    ours, fastest = bench.compare(bench.write_input(rows), Ours(), Jevpipe())
+    speedup("against jevpipe", ours, fastest, 1)
+    target("CPU a row", ours.cpu_us_per_row, "{:.1f} µs", most=55)
+    _check_simulator_is_idle_enough(ours, fastest)
+
+
+def _check_simulator_is_idle_enough(*runs):
+    """It has one thread, so near a whole core it would be what is measured."""
+    target("the simulator's CPU, of a core", max(run.simulator_share for run in runs if run), "{:.0%}", most=0.8)
+
+
+def python_peers(bench):
+    """the same, against the fastest peers in Python (40 s)"""
+    rows = bench.scaled(30_000)
+    bench.begin(f"Python peers: {rows:,} rows, no limit, 20 ms latency")
     ours, fastest, proxy = bench.compare(bench.write_input(rows), Ours(), ultralightspeed(), jevaro(concurrency=64))
     speedup("against jev-ultralightspeed", ours, fastest, 2)
     speedup("against jevaro", ours, proxy, 4)
@@ -59,7 +74,7 @@ def speed(bench):
 def _hidden(bench, seconds, least_used, most_refused):
     for limit, rows_per_s in LIMITS:
         rows = bench.scaled(seconds * rows_per_s)
-        bench.begin(f"Hidden limit of {_describe(limit)}: {rows:,} rows, 200 ms latency", latency_s=0.2, **limit)
+        bench.begin(f"Hidden limit of {describe(limit)}: {rows:,} rows, 200 ms latency", latency_s=0.2, **limit)
         ours, *_ = bench.compare(bench.write_input(rows), Ours(), jevaro())
         target("limit used", ours.limit_share, "{:.1%}", least=least_used)
         target("calls refused", ours.refused_share, "{:.1%}", most=most_refused)
@@ -79,7 +94,7 @@ def configured(bench):
     """the same limits, written in the job (2 min)"""
     for limit, rows_per_s in LIMITS:
         rows = bench.scaled(30 * rows_per_s)
-        bench.begin(f"Configured limit of {_describe(limit)}: {rows:,} rows, 200 ms latency", latency_s=0.2, **limit)
+        bench.begin(f"Configured limit of {describe(limit)}: {rows:,} rows, 200 ms latency", latency_s=0.2, **limit)
         peers = [ultralightspeed(**limit)] if limit is REQUEST_LIMIT else []  # no peer takes a token limit
         ours, *_ = bench.compare(bench.write_input(rows), _told(limit), *peers)
         target("limit used", ours.limit_share, "{:.1%}", least=0.97)
@@ -121,7 +136,7 @@ def shift(bench):
     phase_s = 25 * bench.scale
     bench.begin(f"250, 125, then 250 requests/s, for {phase_s:g} s each", latency_s=0.2)
     source = bench.write_input(int(phase_s * 625) + 500)
-    for contender in _both_ways(REQUEST_LIMIT):
+    for contender in both_ways(REQUEST_LIMIT):
         trials = [_Shifts(bench.service, phase_s) for _ in range(bench.repeats)]
         show(contender.name, [bench.run(contender, source, poll=trial.poll) for trial in trials])
         for phase, change in ((1, "halving"), (2, "doubling")):
@@ -132,7 +147,7 @@ def shift(bench):
 def tail(bench):
     """1% of calls take 3.5 s (4 min)"""
     rows = bench.scaled(15_000)
-    source, contenders = bench.write_input(rows), _both_ways(REQUEST_LIMIT)
+    source, contenders = bench.write_input(rows), both_ways(REQUEST_LIMIT)
     bench.begin(f"Undisturbed: {rows:,} rows, 250 requests/s, 200 ms latency", latency_s=0.2, **REQUEST_LIMIT)
     calm = bench.compare(source, *contenders)
     bench.begin("The same, but 1% of calls take 3.5 s", latency_s=0.2, slow_share=0.01, slow_s=3.5, **REQUEST_LIMIT)
@@ -212,9 +227,9 @@ def store(bench):
 
 def _packed_under_limits(bench, layout, *peers):
     rows = bench.scaled(30_000)
-    title = f"Packed, {layout}: {rows:,} rows, {_describe(PUBLISHED_LIMITS)}, 200 ms latency"
+    title = f"Packed, {layout}: {rows:,} rows, {describe(PUBLISHED_LIMITS)}, 200 ms latency"
     bench.begin(title, latency_s=0.2, **PUBLISHED_LIMITS)
-    contenders = _both_ways(PUBLISHED_LIMITS, packing=layout)
+    contenders = both_ways(PUBLISHED_LIMITS, packing=layout)
     told, untold, *others = bench.compare(bench.write_input(rows), *contenders, *peers)
     return {"configured": told, "hidden": untold}, *others
 
@@ -239,12 +254,20 @@ def shared(bench):
 
 
 def packed_speed(bench):
-    """packed rows a second with no rate limit (1.5 min)"""
+    """packed rows a second with no rate limit (30 s)"""
     rows = bench.scaled(200_000)
     bench.begin(f"Packed: {rows:,} rows, no limit, 20 ms latency")
     layouts = [Ours(f"jev-pipeline, {layout}", {"packing": layout}) for layout in ("isolated", "shared")]
     ours, _, proxy = bench.compare(bench.write_input(rows), *layouts, PACKED_JEVARO)
-    speedup("isolated against jevaro", ours, proxy, 2)
+    speedup("isolated against jevaro", ours, proxy, 3)
+    _check_simulator_is_idle_enough(ours, proxy)
+
+
+def fell_back(output, layout):
+    """Whether most of the last twentieth of the rows was not answered in packs."""
+    layouts = pq.read_table(output, columns=["jev_packing"])["jev_packing"].to_pylist()
+    last = layouts[-len(layouts) // 20 :]
+    return last.count(layout) < len(last) / 2
 
 
 def audit(bench):
@@ -262,8 +285,7 @@ def audit(bench):
         for seed in range(20 * bench.repeats):
             bench.settings |= {"packed_disagreement": disagreement, "seed": seed}
             runs.append(bench.run(ours, source, folder := bench.folder(), wrong_rows=None))
-            last = pq.read_table(folder / OUTPUT, columns=["jev_packing"])["jev_packing"].to_pylist()[-rows // 20 :]
-            fallbacks += last.count(layout) < len(last) / 2
+            fallbacks += fell_back(folder / OUTPUT, layout)
         show("at the recorded agreement", runs)
         target(f"fell back, of {len(runs)} seeds", fallbacks / len(runs), "{:.0%}", most=0.05)
 
@@ -271,7 +293,7 @@ def audit(bench):
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for group in (
-        (startup, speed, hidden, hidden_long, configured, shift, tail),
+        (startup, speed, python_peers, hidden, hidden_long, configured, shift, tail),
         (rerun, changed, memory, store),
         (isolated, shared, packed_speed, audit),
     )
