@@ -68,6 +68,11 @@ class Location:
         stem = self.path.rsplit(".", 2 if self.compression else 1)[0]
         return replace(self, path=f"{stem}.{word}{self.path[len(stem) :]}")
 
+    def with_siblings(self) -> list["Location"]:
+        """An output, and the tables that its runs may write beside it."""
+        sample = self.beside("sample")
+        return [self, self.beside("partial"), sample, sample.beside("partial")]
+
     def info(self) -> fs.FileInfo:
         return self.system.get_file_info(self.path.rstrip("/") or "/")
 

@@ -4,7 +4,9 @@ from contextlib import closing
 
 from pipeline.errors import JobError, require_extra
 from pipeline.tables.files.location import Location, writing
-from pipeline.tables.files.publish import Staging, put
+from pipeline.tables.files.access import access_of
+from pipeline.tables.files.publish import put
+from pipeline.tables.files.staging import Staging
 
 PAGE_ENDINGS = (".html", ".htm")
 
@@ -13,10 +15,10 @@ def require_page_tools() -> None:
     require_extra("report", "jinja2", "matplotlib")
 
 
-def save(content: bytes, place: Location) -> str:
-    """Replace the file atomically, on disk or S3, and return where it is."""
+def save(content: bytes, place: Location, *, output: Location | None = None) -> str:
+    """Replace the file atomically and return where it is. It is as private as the `output` whose rows it shows."""
     if place.compression:
         raise JobError(f"--output: reports are not compressed. Remove the last ending from {place}.")
     with writing(place), closing(Staging(place)) as staging:
-        put(staging.new_file(content), place)
+        put(staging.new_file(content), place, access_of(output) if output else None)
     return str(place)

@@ -12,7 +12,12 @@ from pipeline.errors import JobError, RunStopped
 from pipeline.job.schema import Job
 from pipeline.tables.files.listing import InputFile
 from pipeline.tables.files.location import Location, location_of, writing
-from pipeline.tables.files.publish import Staging, put, put_folder, spare_strangers
+import msgspec
+from collections.abc import Collection, Mapping
+from pipeline.tables.files.publish import put, remove as _remove
+from pipeline.tables.files.staging import Staging
+from pipeline.tables.sinks.base import Sink
+from pipeline.tables.sinks.schema import joined, output_schema
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
 from pipeline.tables.formats.parquet import ParquetReader
@@ -23,55 +28,11 @@ from pipeline.tables.sources import Chunk, Source
 _UNNAMED = "part-0.parquet"
 
 
-class Sink(ABC):
-    """Takes the rows in order. Leaving its context without publishing discards them."""
-
-    @abstractmethod
-    def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None: ...
-
-    @abstractmethod
-    def publish(self, *, beside: str | None = None) -> str:
-        """Replace the output, or with `beside` a sibling of it, and return the path."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        return None
+_MANIFEST, _SUCCESS = "_jev_manifest", "_SUCCESS"
+__all__ = ["Sink", "open_sink", "output_schema"]
 
 
-def output_schema(job: Job, source_schema: pa.Schema, labels: pa.Schema) -> pa.Schema:
-    """The carried input columns, in the input's order, and then the labels."""
-    carried = list(source_schema)
-    if job.output.keep is not None:
-        kept = {find_column(source_schema, name, "output.keep") for name in job.output.keep}
-        carried = [field for field in carried if field.name in kept]
-    added = {loose(name): name for name in labels.names}
-    for field in carried:
-        if name := added.get(loose(field.name)):
-            raise JobError(_collision(job, source_schema, field.name, name))
-    return pa.schema([*carried, *labels], output_metadata(source_schema, job.name, labels))
-
-
-def _collision(job: Job, source_schema: pa.Schema, column: str, label: str) -> str:
-    owners = [name for name in job.questions if label == name or label.startswith(f"{name}_")]
-    authors = [name for name, columns in written_columns(source_schema).items() if column in columns]
-    who, mend = (f"`questions.{max(owners, key=len)}`", "question") if owners else ("The run", "input's column")
-    return (
-        f"{who} writes the column {label!r}, which would collide with the input's {column!r}"
-        f"{f', written by the job {authors[0]!r}' if authors else ''}. "
-        f"Rename the {mend}, or list the columns to carry in `output.keep` without that one."
-    )
-
-
-def joined(chunk: Chunk, labels: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The chunk's columns that `schema` carries, and the labels."""
-    carried = schema.names[: len(schema) - labels.num_columns]
-    rows = chunk.rows if chunk.rows.schema.names == carried else chunk.rows.select(carried)
-    return pa.RecordBatch.from_arrays([*rows.columns, *labels.columns], schema=schema)
-
-
-def open_sink(job: Job, source: Source, labels: pa.Schema, *, beside: str | None = None) -> Sink:
+def open_sink(job: Job, source: Source, labels: pa.Schema, *, beside: str | None = None) -> "_StagedSink":
     """Check the job's output and hold it. With `beside`, the sink is for that sibling of the output instead."""
     output = location_of(job.output.path)
     target = output.beside(beside) if beside else output
@@ -104,6 +65,9 @@ class _StagedSink(Sink):
     def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:
         with writing(self._target):
             self._writer.write(joined(chunk, labels, self._file_schema))
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError, ValueError, pa.ArrowException):  # the file is about to be deleted
@@ -197,3 +161,41 @@ def _spare_inputs(source: Source, targets: list[Location]) -> None:
     inputs = {file.place.identity for file in source.files}
     if clash := next((target for target in targets if target.identity in inputs), None):
         raise JobError(f"The run would overwrite its input {clash}. Choose another `output`.")
+
+
+def put_folder(staging: Staging, staged: Mapping[str, Path], folder: Location, *, spare: Collection[str]) -> None:
+    """Put each file under its name. Delete those that only earlier runs wrote, unless `spare` has their identity."""
+    stale = {name for name in _read_manifest(folder) - staged.keys() if (folder / name).identity not in spare}
+    # Until the end the manifest lists old and new files alike, so that a crash leaves none unclaimed.
+    during, after = (staging.new_file(msgspec.json.encode(sorted(names))) for names in ({*staged, *stale}, staged))
+    _remove(folder / _SUCCESS, root=folder)
+    put(during, folder / _MANIFEST)
+    for name, path in staged.items():
+        put(path, folder / name)
+    for name in stale:
+        _remove(folder / name, root=folder)
+    put(after, folder / _MANIFEST)
+    put(staging.new_file(), folder / _SUCCESS)
+
+
+def spare_strangers(folder: Location, names: Collection[str]) -> None:
+    """Refuse if one of these files is in the folder already, and no run put it there."""
+    unclaimed = sorted(set(names) - _read_manifest(folder))
+    for name, info in zip(unclaimed, folder.system.get_file_info([(folder / n).path for n in unclaimed]), strict=True):
+        if info.is_file:
+            raise JobError(
+                f"The run would overwrite {folder / name}, which is not in the folder's {_MANIFEST}. "
+                "Move it, or choose another `output`."
+            )
+
+
+def _read_manifest(folder: Location) -> set[str]:
+    """The files that earlier runs put in the folder. Nothing outside it counts."""
+    try:
+        with folder.system.open_input_stream((folder / _MANIFEST).path) as stream:
+            names = msgspec.json.decode(stream.read(), type=set[str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return set()
+    return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
+
+
