@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl
 
 import pyarrow as pa
@@ -24,12 +24,19 @@ class Location:
     system: fs.FileSystem
     path: str
     server: str = ""  # the address of an S3 server other than AWS
+    credentials: str = field(default="", repr=False)  # `key:secret@`, if the URI had them
+    options: str = field(default="", repr=False)  # pyarrow's, from `?` on
 
     def __str__(self) -> str:
         return self.path if self.is_local else f"s3://{self.path}"
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, path=posixpath.join(self.path, name))
+
+    @property
+    def address(self) -> str:
+        """What `location_of` needs to find it again. It may hold a secret, so messages use `str`."""
+        return self.path if self.is_local else f"s3://{self.credentials}{self.path}{self.options}"
 
     @property
     def is_local(self) -> bool:
@@ -94,13 +101,15 @@ def location_of(location: str) -> Location:
     path, *options = re.split(r"\?(?=\w+=[^?]*$)", rest)
     authority, _, key = path.partition("/")
     bucket = authority.rpartition("@")[2]
+    query = "".join(options)
     try:
-        system, endpoint = _s3(authority, "".join(options))
+        system, endpoint = _s3(authority, query)
     except OSError as error:
         raise RunStopped(f"Cannot reach s3://{bucket}: {printable(str(error))} {_S3_ADVICE}") from error
     except ValueError as error:
         raise JobError(f"The URI for s3://{bucket} is not valid. Write it as s3://bucket/key.") from error
-    return Location(system, f"{bucket}/{key}", endpoint.rpartition("://")[2].rstrip("/").lower())
+    server = endpoint.rpartition("://")[2].rstrip("/").lower()
+    return Location(system, f"{bucket}/{key}", server, authority.removesuffix(bucket), f"?{query}" if query else "")
 
 
 def _s3(authority: str, options: str) -> tuple[fs.FileSystem, str]:
@@ -125,7 +134,7 @@ def reading(place: Location) -> Iterator[None]:
 
 
 @contextmanager
-def writing(place: Location) -> Iterator[None]:
+def writing(place: Location | str) -> Iterator[None]:
     """Turns what goes wrong with an output into our errors."""
     try:
         yield

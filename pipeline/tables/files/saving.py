@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from pipeline.errors import JobError, require_extra
-from pipeline.tables.files.location import Location, writing
 from pipeline.tables.files.access import access_of
+from pipeline.tables.files.location import Location, writing
 from pipeline.tables.files.publish import put
 from pipeline.tables.files.staging import Staging
 

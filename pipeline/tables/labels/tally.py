@@ -13,7 +13,7 @@ _FINAL_FAILURES = {"too_long", "refused"}
 
 
 class Tally(Struct, omit_defaults=True):
-    """Its fields have the names and meanings of the summary's."""
+    """Its fields, `answered` aside, have the names and meanings of the summary's."""
 
     rows: int = 0
     ok: int = 0
@@ -24,6 +24,8 @@ class Tally(Struct, omit_defaults=True):
     truncated: int = 0
     corrected: int | None = None
     distributions: dict[str, dict[str, int]] = {}
+    answered: dict[str, int] = {}
+    """By question: the rows that have an answer. The counts of tags do not add up to that."""
     models: dict[str, int] = {}
     failures: dict[str, int] = {}
     first_errors: dict[str, str] = {}
@@ -39,6 +41,7 @@ class Tally(Struct, omit_defaults=True):
             self.corrected = (self.corrected or 0) + other.corrected
         for question, counts in other.distributions.items():
             _add_counts(self.distributions.setdefault(question, {}), counts.items())
+        _add_counts(self.answered, other.answered.items())
         _add_counts(self.models, other.models.items())
         _add_counts(self.failures, other.failures.items())
         for code, error in other.first_errors.items():
@@ -67,6 +70,7 @@ def tally_of(job: Job, labels: pa.RecordBatch) -> Tally:
     if job.corrections:
         tally.corrected = sum(labels[f"{name}_corrected"].true_count for name in job.questions)
     tally.distributions = {name: count_labels(job, name, labels) for name in job.questions}
+    tally.answered = {name: labels.num_rows - labels[name].null_count for name in job.questions}
     return tally
 
 

@@ -2,27 +2,28 @@
 
 import gzip
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import pyarrow as pa
 
 from pipeline.errors import JobError, RunStopped
 from pipeline.job.schema import Job
 from pipeline.tables.files.listing import InputFile
 from pipeline.tables.files.location import Location, location_of, writing
-import msgspec
-from collections.abc import Collection, Mapping
-from pipeline.tables.files.publish import put, remove as _remove
+from pipeline.tables.files.publish import put
+from pipeline.tables.files.publish import remove as _remove
 from pipeline.tables.files.staging import Staging
-from pipeline.tables.sinks.base import Sink
-from pipeline.tables.sinks.schema import joined, output_schema
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
 from pipeline.tables.formats.parquet import ParquetReader
 from pipeline.tables.labels.metadata import output_metadata, written_columns
 from pipeline.tables.names import find_column, loose
+from pipeline.tables.sinks.base import Sink
+from pipeline.tables.sinks.schema import joined, output_schema
 from pipeline.tables.sources import Chunk, Source
 
 _UNNAMED = "part-0.parquet"
@@ -197,5 +198,3 @@ def _read_manifest(folder: Location) -> set[str]:
     except (FileNotFoundError, msgspec.DecodeError):
         return set()
     return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
-
-
