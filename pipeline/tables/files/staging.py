@@ -11,8 +11,8 @@ from pathlib import Path
 from pyarrow import fs
 
 from pipeline.errors import RunStopped
+from pipeline.locks import try_lock
 from pipeline.tables.files.location import Location
-from pipeline.tables.files.locks import try_lock
 from pipeline.tables.files.publish import is_denied, remove_if_empty
 
 

@@ -1,7 +1,6 @@
 """Where labeled rows go."""
 
 import gzip
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,8 +19,6 @@ from pipeline.tables.files.staging import Staging
 from pipeline.tables.formats import input_format, output_format
 from pipeline.tables.formats.base import Writer
 from pipeline.tables.formats.parquet import ParquetReader
-from pipeline.tables.labels.metadata import output_metadata, written_columns
-from pipeline.tables.names import find_column, loose
 from pipeline.tables.sinks.base import Sink
 from pipeline.tables.sinks.schema import joined, output_schema
 from pipeline.tables.sources import Chunk, Source
