@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import BudgetReached, JobError, PipelineError, RunStopped
 
 if TYPE_CHECKING:
-    from pipeline.api import Boolean, Choice, Plan, Score, Summary, alabel, label, plan, run
-    from pipeline.quality.evaluation import evaluate
+    from pipeline.api import Boolean, Choice, Plan, Score, Summary, Tags, alabel, evaluate, label, plan, run
     from pipeline.spend.statement import costs
 
 __all__ = [
@@ -20,6 +19,7 @@ __all__ = [
     "RunStopped",
     "Score",
     "Summary",
+    "Tags",
     "alabel",
     "costs",
     "evaluate",
@@ -27,7 +27,7 @@ __all__ = [
     "plan",
     "run",
 ]
-_HOMES = {"costs": "pipeline.spend.statement", "evaluate": "pipeline.quality.evaluation"}
+_HOMES = {"costs": "pipeline.spend.statement"}
 
 
 def __getattr__(name: str) -> Any:

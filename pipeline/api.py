@@ -3,43 +3,56 @@
 Where the command would exit 2, these raise JobError; 1, RunStopped; 4, BudgetReached.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import os
+import warnings
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import closing
+from numbers import Integral
+from typing import Any, TypeGuard, TypeVar
 
+from pipeline.display import Evaluations
 from pipeline.engine.blocking import wait_for
 from pipeline.engine.planner import Plan, plan_job
 from pipeline.engine.runner import Options, label_rows
 from pipeline.engine.summary import Progress, Summary
 from pipeline.errors import JobError
 from pipeline.job.loading import StrPath, build_job, load_job
-from pipeline.questions import Boolean, Choice, Question, Score
+from pipeline.job.schema import Job
+from pipeline.job.slips import slips
+from pipeline.progress import table_progress
+from pipeline.questions import Boolean, Choice, Question, Score, Tags
+from pipeline.tables.frames import Frame, labeled_source, sample_of
 from pipeline.tables.labels.columns import label_schema
 from pipeline.tables.sampling import Sample
 from pipeline.tables.sinks import open_sink
 from pipeline.tables.sources import open_source
 
-__all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "alabel", "label", "plan", "run"]
+__all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "Tags", "alabel", "evaluate", "label", "plan", "run"]
 
 Table = TypeVar("Table")
 State = str | Sequence[str] | Mapping[str, str]
-Questions = Mapping[str, Question | Mapping[str, Any]]
+Questions = Mapping[str, Question | Mapping[str, Any]] | StrPath
+Provider = str | Mapping[str, Any]
+OnProgress = Callable[[Progress], None]
+
+_IN_MEMORY = "memory://"
+_ONLY_FOR_RUNNING = {"cluster", "offline", "on_progress", "progress"}
 
 
 def run(
     job: StrPath,
     *,
-    input: StrPath | None = None,
+    input: Any = None,
     output: StrPath | None = None,
     provider: str | None = None,
     cluster: Any = None,
     sample: int | None = None,
     refresh: bool = False,
     offline: bool = False,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Summary:
-    """Run a job file. `cluster` is a scheduler's address or a `distributed.Client`."""
-    if sample is not None and sample < 1:
-        raise JobError("`sample` must be 1 or more.")
+    """Run a job file. `input` is a path or an Arrow stream; `cluster`, an address or a `distributed.Client`."""
+    _check_sample(sample)
     loaded = load_job(job, input=input, output=output, provider=provider)
     labels, source = label_schema(loaded), open_source(loaded)
     options = Options(
@@ -49,10 +62,35 @@ def run(
         return wait_for(label_rows(loaded, Sample(source, sample) if sample else source, sink, options))
 
 
-def plan(job: StrPath, *, input: StrPath | None = None, provider: str | None = None, refresh: bool = False) -> Plan:
-    """Say what running a job file would ask, cost and take. Sends nothing and needs no key."""
-    loaded = load_job(job, input=input, provider=provider)
-    return plan_job(loaded, open_source(loaded), refresh=refresh)
+def plan(job: Any, *, sample: int | None = None, refresh: bool = False, **keys: Any) -> Plan:
+    """Say what a run would ask, cost and take. Sends nothing and needs no key.
+
+    Give a job file with `run`'s `input`, `output` and `provider`, or a table with `label`'s keys.
+    """
+    _check_sample(sample)
+    if not _is_path(job):
+        loaded, frame = _open_table(job, sample, {key: keys[key] for key in keys if key not in _ONLY_FOR_RUNNING})
+        return plan_job(loaded, frame, refresh=refresh)
+    loaded = load_job(job, **keys)
+    source = open_source(loaded)
+    return plan_job(loaded, Sample(source, sample) if sample else source, refresh=refresh)
+
+
+def label(
+    table: Table,
+    *,
+    state: State,
+    questions: Questions,
+    provider: Provider,
+    sample: int | None = None,
+    **keys: Any,
+) -> Table:
+    """A new table of the kind given (pandas, Polars, Arrow or Hugging Face), with the label columns added.
+
+    With `sample`, it holds only that many random rows. `keys` are the job file's other keys, and `run`'s `refresh`,
+    `offline`, `cluster` and `on_progress`. `progress=False` hides the bar. It works inside Jupyter's loop too.
+    """
+    return wait_for(_labeling(table, sample, state=state, questions=questions, provider=provider, **keys))
 
 
 async def alabel(
@@ -60,28 +98,86 @@ async def alabel(
     *,
     state: State,
     questions: Questions,
-    provider: str | Mapping[str, Any],
+    provider: Provider,
+    sample: int | None = None,
+    **keys: Any,
+) -> Table:
+    """`label` for async code."""
+    return await _labeling(table, sample, state=state, questions=questions, provider=provider, **keys)
+
+
+def evaluate(job: Any, **keys: Any) -> Evaluations:
+    """Each question's `accuracy` and other figures, as `evaluate --json` prints them. Makes no call.
+
+    Give a job file with the command's options, or a labeled table with its `questions` and `gold`.
+    `against` is another output, or table, for the same rows.
+    """
+    from pipeline.quality import evaluation
+
+    if _is_path(job):
+        return Evaluations(evaluation.evaluate(job, **keys))
+    settings = {key: keys.pop(key) for key in list(keys) if key in Job.model_fields}
+    has_state = settings.get("state") is not None
+    # A job needs these two, and an evaluation reads neither.
+    stand_ins = {"provider": "local"} if has_state else {"provider": "local", "state": _IN_MEMORY}
+    loaded = _table_job(settings | stand_ins)
+    other = keys.pop("against", None)
+    against = None if other is None else labeled_source(other, loaded)
+    table = labeled_source(job, loaded)
+    return Evaluations(evaluation.evaluate_table(loaded, table, against=against, has_state=has_state, **keys))
+
+
+def _labeling(
+    table: Table,
+    sample: int | None,
+    *,
     refresh: bool = False,
     offline: bool = False,
     cluster: Any = None,
+    progress: bool = True,
+    on_progress: OnProgress | None = None,
     **keys: Any,
-) -> Table:
-    """A new pandas or Arrow table: this one with the label columns added. `keys` are the job file's other keys."""
-    from pipeline.tables.frames import Frame
+) -> Coroutine[Any, Any, Table]:
+    """Checks and warns on the caller's own thread, and returns the work that is left."""
+    _check_sample(sample)
+    job, frame = _open_table(table, sample, keys)
+    for slip in slips(job, frame.schema):
+        warnings.warn(slip, stacklevel=3)
 
+    async def label_frame() -> Any:
+        with closing(table_progress(is_wanted=progress)) as bar:
+
+            def report(latest: Progress) -> None:
+                bar.show(latest)
+                if on_progress:
+                    on_progress(latest)
+
+            table_id = frame.digest() if refresh else ""
+            options = Options(
+                kind="label", offline=offline, refresh=refresh, table=table_id, cluster=cluster, on_progress=report
+            )
+            await label_rows(job, frame, frame, options)
+        return frame.labeled()
+
+    return label_frame()
+
+
+def _open_table(table: Any, sample: int | None, keys: Mapping[str, Any]) -> tuple[Job, Frame]:
+    job = _table_job(keys)
+    return job, Frame(sample_of(table, sample) if sample else table, job)
+
+
+def _table_job(keys: Mapping[str, Any]) -> Job:
     output = keys.get("output") or {}
     if "input" in keys or not isinstance(output, dict) or "path" in output:
-        raise JobError("`label` takes a table and returns one. To read or write files, use `run` with a job file.")
-    given = {"state": state, "questions": questions, "provider": provider}
-    job = build_job(keys | given | {"input": "memory://", "output": {**output, "path": "memory://"}})
-    frame = Frame(table, job)
-    table_id = frame.digest() if refresh else ""
-    options = Options(kind="label", offline=offline, refresh=refresh, table=table_id, cluster=cluster)
-    await label_rows(job, frame, frame, options)
-    labeled: Table = frame.labeled()
-    return labeled
+        raise JobError("A table takes no `input` or `output` path. For files, use `run` with a job file.")
+    return build_job({**keys, "input": _IN_MEMORY, "output": {**output, "path": _IN_MEMORY}})
 
 
-def label(table: Table, *, state: State, questions: Questions, provider: str | Mapping[str, Any], **keys: Any) -> Table:
-    """`alabel` for code that is not async. It also works where a loop is running, as in Jupyter."""
-    return wait_for(alabel(table, state=state, questions=questions, provider=provider, **keys))
+def _is_path(value: object) -> TypeGuard[StrPath]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _check_sample(sample: object) -> None:
+    if sample is not None and not (isinstance(sample, Integral) and int(sample) >= 1):
+        raise JobError(f"`sample` must be 1 or more, as a whole number of rows, not {sample!r}.")

@@ -1,6 +1,7 @@
 """A checked `Job` from a file or from Python values."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from pipeline.job.variables import fill_variables, has_variable
 StrPath = str | os.PathLike[str]
 
 _PROBLEMS_SHOWN = 20
+# A mistyped database URL must not become the name of a folder. The store refuses it without repeating it.
+_CONNECTION = re.compile(r"postgres(ql)?:|password=", re.IGNORECASE)
 
 
 def load_job(
@@ -98,7 +101,7 @@ def build_job(document: Mapping[str, Any], *, file: Path | None = None) -> Job:
             "provider": job.provider.model_copy(update={"model": model}),
             "input": job.input.model_copy(update={"path": locate(job.input.path, folder)}),
             "output": job.output.model_copy(update={"path": locate(job.output.path, folder)}),
-            "store": job.store and locate(job.store, folder),
+            "store": job.store if not job.store or _CONNECTION.search(job.store) else locate(job.store, folder),
             "corrections": [locate(sheet, folder) for sheet in job.corrections],
             "examples": job.examples and locate(job.examples, folder),
         }

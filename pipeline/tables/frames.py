@@ -1,115 +1,113 @@
-"""pandas and Arrow tables in memory, as a source and a sink."""
+"""A table in memory, as a source and a sink."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from typing import Any
 
-import msgspec
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
 from pipeline.job.schema import Job
 from pipeline.tables.batches import split
-from pipeline.tables.labels.columns import label_schema
+from pipeline.tables.kinds import kind_of
+from pipeline.tables.labels.columns import label_schema, question_schema
+from pipeline.tables.names import find_column, loose
+from pipeline.tables.sampling import Sample
 from pipeline.tables.sinks import Sink, output_schema
-from pipeline.tables.sources import Chunk, Source, find_column
+from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
-_NULLABLE = {
-    pa.bool_(): pd.BooleanDtype(),
-    pa.int64(): pd.Int64Dtype(),
-    pa.float64(): pd.Float64Dtype(),
-    pa.string(): pd.StringDtype(),
-}
+_ROWS_AT_A_TIME = 1 << 14
 
 
-class Frame(Source, Sink):
-    """Only the state's columns are converted to Arrow, so the others come back exactly as they were."""
+class TableSource(Source):
+    """Reads the columns of the `states` and the `others`. The rest stand in the schema by name alone, with no type."""
+
+    def __init__(self, table: Any, states: Collection[str], others: Collection[str] = ()) -> None:
+        self._kind = kind = kind_of(table)
+        readers = dict.fromkeys(map(loose, others), kind.plain_column) | dict.fromkeys(map(loose, states), kind.column)
+        names, unread = kind.names, pa.nulls(len(table))
+        columns = []
+        for place, name in enumerate(names):
+            read = readers.get(loose(name))
+            try:
+                columns.append(read(place) if read else unread)
+            except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError) as error:
+                raise JobError(
+                    f"The column {name!r} holds a value that is not text or JSON ({printable(str(error))}). "
+                    "Mend or convert it first."
+                ) from None
+        self._rows = pa.Table.from_arrays(columns, names=names, metadata=kind.metadata)
+        self.schema, self.rows_estimate = self._rows.schema, len(table)
+
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
+        rows = self._rows
+        if self.schema.names != rows.column_names:
+            rows = rows.select([place for place, name in enumerate(rows.column_names) if name in self.schema.names])
+        for start in range(0, len(rows), max_rows):
+            for batch in rows.slice(start, max_rows).combine_chunks().to_batches():
+                yield from map(Chunk, split(batch, max_rows))
+
+
+class Frame(TableSource, Sink):
+    """A table to label. It gathers the labels, and gives back a table of the kind that it was given."""
 
     def __init__(self, table: Any, job: Job) -> None:
-        if isinstance(table, pd.DataFrame):
-            names = [str(name) for name in table.columns]
-        elif isinstance(table, pa.Table | pa.RecordBatch):
-            names = table.column_names
-        else:
-            raise JobError(f"Give a pandas DataFrame or an Arrow table to label, not a {type(table).__name__}.")
-        header = pa.schema([(name, pa.null()) for name in names])
+        super().__init__(table, job.state_fields.values(), job.condition_columns)
+        for name in job.state_fields.values():
+            find_column(self.schema, name, "state")
+        if not job.examples:  # with them, gold may name columns that only the examples have
+            for question, gold in job.gold.items():
+                find_column(self.schema, gold.column, f"gold.{question}")
         self._job, self._label_schema = job, label_schema(job)
-        carried = set(output_schema(job, header, self._label_schema).names)
-        self._table, self._kept = table, [place for place, name in enumerate(names) if name in carried]
-        wanted = [find_column(header, name, "state") for name in job.state_fields.values()]
-        self._states = pa.table({name: self._column(names, name) for name in wanted})
+        self._output_schema = output_schema(job, self.schema, self._label_schema)
         self._labels: list[pa.RecordBatch] = []
-        self.schema, self.rows_estimate = self._states.schema, len(table)
-
-    def _column(self, names: list[str], name: str) -> pa.Array | pa.ChunkedArray:
-        if names.count(name) > 1:
-            raise JobError(f"`state`: the table has more than one column named {name!r}. Rename one.")
-        if not isinstance(self._table, pd.DataFrame):
-            return self._table[name]
-        try:
-            return _as_arrow(self._table.iloc[:, names.index(name)])
-        except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError) as error:
-            raise JobError(
-                f"`state`: the column {name!r} holds a value that is not text or JSON ({printable(str(error))}). "
-                "Mend or convert it first."
-            ) from None
 
     def digest(self) -> str:
         """Equal for tables with the same states."""
         digest = sha256()
-        for chunk in self.chunks(1 << 14):
+        for chunk in self.chunks(_ROWS_AT_A_TIME):
             digest.update(b"\n".join(filter(None, encode_states(chunk.rows, self._job))))
         return digest.hexdigest()
-
-    def chunks(self, max_rows: int) -> Iterator[Chunk]:
-        for start in range(0, len(self._states), max_rows):
-            for batch in self._states.slice(start, max_rows).combine_chunks().to_batches():
-                yield from map(Chunk, split(batch, max_rows))
 
     def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:
         self._labels.append(labels)
 
+    def restart(self) -> None:
+        self._labels.clear()
+
     def publish(self, *, beside: str | None = None) -> str:
-        return type(self._table).__name__
+        return type(self._kind.table).__name__
 
     def labeled(self) -> Any:
-        """A new table of the kind that was given."""
+        """A new table with the labels added."""
+        carried = set(self._output_schema.names[: -len(self._label_schema)])
+        kept = [place for place, name in enumerate(self.schema.names) if name in carried]
         labels = pa.Table.from_batches(self._labels, self._label_schema)
-        if not isinstance(self._table, pd.DataFrame):
-            carried = pa.table(self._table).select(self._kept)
-            schema = pa.schema([*carried.schema, *labels.schema], carried.schema.metadata)
-            table = pa.Table.from_arrays([*carried.columns, *labels.columns], schema=schema)
-            if isinstance(self._table, pa.Table):
-                return table
-            return pa.record_batch([column.combine_chunks() for column in table.columns], schema)
-        added = labels.to_pandas(types_mapper=_NULLABLE.get)
-        for name, question in self._job.questions.items():
-            if question.type == "choice":  # an empty table has no batch to carry the options
-                added[name] = added[name].cat.set_categories(question.labels)
-        frame = pd.concat([self._table.iloc[:, self._kept].reset_index(drop=True), added], axis=1)
-        frame.index, frame.attrs = self._table.index.copy(), dict(self._table.attrs)
-        frame.columns.name = self._table.columns.name
-        return frame
+        labels = labels.replace_schema_metadata(self._output_schema.metadata)
+        return self._kind.with_labels(kept, labels, self._options())
+
+    def _options(self) -> dict[str, list[str]]:
+        """The values that each categorical column can have."""
+        return {
+            field.name: question.labels
+            for name, question in self._job.questions.items()
+            for field in question_schema(self._job, name)
+            if pa.types.is_dictionary(field.type)
+        }
 
 
-def _as_arrow(column: "pd.Series[Any]") -> pa.Array | pa.ChunkedArray:
-    if isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype):  # Arrow would hold their ordinals and ends
-        column = column.astype("string")
-    if column.dtype == object and pd.api.types.infer_dtype(column) in {"mixed", "mixed-integer"}:
-        # Row by row: one type for the whole column would make a row's state depend on the other rows.
-        encode = msgspec.json.Encoder(enc_hook=_plain).encode
-        return pa.array(list(map(encode, column)), pa.string()).cast(pa.json_())
-    return pa.array(column)
+def sample_of(table: Any, rows: int) -> Any:
+    """The rows that `run --sample` would take from a file of this table, as a table of its kind."""
+    kind = kind_of(table)
+    numbers = TableSource(pa.table({"row": np.arange(len(table))}), ["row"])
+    chosen = [chunk.rows["row"].to_numpy() for chunk in Sample(numbers, rows).chunks(_ROWS_AT_A_TIME)]
+    return kind.take(np.concatenate([np.empty(0, np.int64), *chosen]))
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's and pandas' own values, inside an object column."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if pd.isna(value):
-        return None
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    raise TypeError(f"a {type(value).__name__}")
+def labeled_source(table: Any, job: Job) -> Source:
+    """A labeled table, of which the job's answers, usage columns, gold and state are read."""
+    starts = (*(f"{name}_" for name in job.questions), job.output.prefix)
+    labels = [name for name in kind_of(table).names if name in job.questions or name.startswith(starts)]
+    return TableSource(table, job.state_fields.values(), [*labels, *(gold.column for gold in job.gold.values())])

@@ -7,36 +7,25 @@ from tqdm import tqdm
 
 from pipeline.cli.streams import say
 from pipeline.engine.summary import Progress, Summary
-from pipeline.errors import printable
-from pipeline.units import dollars
+from pipeline.progress import COUNTS, ProgressBar, expected_rows, spend_and_trouble
 
 LINE_EVERY_S = 30.0
-_FORMAT = "{n:,}/{total:,} rows, {rate_noinv_fmt}, {remaining} left{postfix}"
 
 
 class ProgressDisplay:
     def __init__(self) -> None:
         self.summary: Summary | None = None
         self._started = self._printed = monotonic()
-        self._bar = tqdm(
-            total=1, unit=" rows", bar_format="{l_bar}{bar}| " + _FORMAT, leave=False, disable=None, delay=0.1,
-            miniters=0, smoothing=0.1, dynamic_ncols=True,
-        )  # fmt: skip
+        self._bar = ProgressBar(leave=False, disable=None, delay=0.1)
 
     def show(self, progress: Progress) -> None:
         self.summary = progress.summary
-        done = progress.rows_done
-        total = max(progress.rows_expected or 0, done, 1)
-        note = dollars(progress.summary.cost_usd)
-        if progress.trouble:
-            note += f", waiting on {printable(progress.trouble, 80)}"
-        if not self._bar.disable:
-            self._bar.total = total
-            self._bar.set_postfix_str(note, refresh=False)
-            self._bar.update(done - self._bar.n)
+        if self._bar.is_shown:
+            self._bar.show(progress)
         elif (now := monotonic()) - self._printed >= LINE_EVERY_S:
             self._printed = now
-            line = tqdm.format_meter(done, total, now - self._started, unit=" rows", bar_format=_FORMAT, postfix=note)
+            counts = progress.rows_done, expected_rows(progress), now - self._started
+            line = tqdm.format_meter(*counts, unit=" rows", bar_format=COUNTS, postfix=spend_and_trouble(progress))
             say(line, sys.stderr)
 
     def close(self) -> None:

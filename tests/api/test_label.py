@@ -17,7 +17,7 @@ def keys(sim):
 
 
 def test_public_names():
-    names = "Boolean BudgetReached Choice JobError PipelineError Plan RunStopped Score Summary"
+    names = "Boolean BudgetReached Choice JobError PipelineError Plan RunStopped Score Summary Tags"
     assert dir(pipeline) == [*names.split(), "alabel", "costs", "evaluate", "label", "plan", "run"]
     assert all(getattr(pipeline, name) for name in dir(pipeline))
 
@@ -48,7 +48,7 @@ def test_label_keeps_the_index_and_dtypes_and_leaves_its_argument_alone(project,
 def test_label_returns_the_kind_of_table_it_was_given(keys, build, rows):
     table = build({"id": list(range(rows)), "text": texts(rows)})
     labeled = pipeline.label(table, **keys, output={"keep": ["id"], "probabilities": False})
-    assert (type(labeled), labeled.shape) == (type(table), (rows, 16))
+    assert (type(labeled), labeled.shape) == (type(table), (rows, 17))
 
 
 def test_label_shares_the_store_with_job_files_and_works_inside_a_running_loop(project, keys):
