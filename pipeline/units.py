@@ -26,7 +26,23 @@ def dollars(usd: float | None) -> str:
 
 def percent(share: float) -> str:
     """Only none shows as 0%, and only all as 100%."""
-    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def compact(number: float) -> str:
+    """12.3k for 12,345."""
+    rounded = float(f"{number:.3g}")
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:g}{letter}"
+    return f"{number:.10f}".rstrip("0").rstrip(".")
+
+
+def counted(count: int, noun: str) -> str:
+    """1 row, or 1,200 rows."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:

@@ -1,55 +1,64 @@
 """Filling a template. A page holds its own styles and charts, and no script."""
 
-from collections.abc import Sequence
-from datetime import date, timedelta
-from typing import Any, NamedTuple
+import re
+from datetime import datetime
+from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment, PackageLoader, ChainableUndefined
+from markupsafe import Markup, escape
 
+from pipeline.causes import explain
 from pipeline.errors import printable
-from pipeline.reports import charts
-from pipeline.spend import cells as cost_cells
-from pipeline.store import ledger
-from pipeline.store.spending import Spend
-from pipeline.units import BOUND_BY, dollars, duration, percent
+from pipeline.reports import charts, confusion, verdicts
+from pipeline.reports.spend_figures import cost_in_words
+from pipeline.spend import cells
+from pipeline.units import BOUND_BY, compact, counted, dollars, duration, percent
 
-_MOST_DAYS = 92
-
-
-class Timeline(NamedTuple):
-    title: str
-    chart: Markup
-    has_cap: bool
+_MOST_CHARS = 2000
+_CHAR_EM, _CELL_GAP_EM = 0.62, 1
+_NARROWEST_WRAPPED_CHARS = 16
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, *, now: datetime, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        undefined=StrictUndefined,
+        undefined=ChainableUndefined,
         extensions=["jinja2.ext.do"],
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"dollars": dollars, "duration": duration, "number": "{:,}".format, "percent": percent}
-    environment.filters["printable"] = printable
-    environment.globals |= {"charts": charts, "cells": cost_cells, "BOUND_BY": BOUND_BY}
-    return environment.get_template(template).render(now=ledger.now(), **values)
+    figures = (compact, cost_in_words, counted, dollars, duration, percent)
+    texts = (isolated, name_class, printable, prose, width_em)
+    environment.filters |= {each.__name__: each for each in (*figures, *texts)} | {"number": "{:,}".format}
+    environment.globals |= {"charts": charts, "cells": cells, "confusion": confusion, "verdicts": verdicts}
+    environment.globals |= {"explain": explain, "BOUND_BY": BOUND_BY}
+    return environment.get_template(template).render(now=now, **values)
 
 
-def timeline(by_day: Sequence[Spend], first: date, last: date, day_cap: float | None) -> Timeline:
-    """Spend over time, by month if the days are too many. It shows tokens if nothing cost money."""
-    is_monthly = (last - first).days >= _MOST_DAYS
-    period, pattern = ("month", "%b %Y") if is_monthly else ("day", "%b %d")
-    in_dollars = any(line["cost_usd"] for line in by_day)
-    sums = {(first + timedelta(offset)).strftime(pattern): 0.0 for offset in range((last - first).days + 1)}
-    for line in by_day:
-        sums[date.fromisoformat(line["day"]).strftime(pattern)] += (
-            line["cost_usd" if in_dollars else "input_tokens"] or 0
-        )
-    cap = day_cap if in_dollars and not is_monthly else None
-    if cap is not None and cap > 20 * max(sums.values()):
-        cap = None  # it would flatten the columns, and the budget's meter shows it anyway
-    chart = charts.days(list(sums), list(sums.values()), in_dollars=in_dollars, cap=cap)
-    return Timeline(f"{'Cost' if in_dollars else 'Input tokens'} by {period}", chart, cap is not None)
+def isolated(text: object) -> Markup:
+    """A user's text, kept apart so that a right-to-left name reorders nothing around it."""
+    return Markup("<bdi>{}</bdi>").format(printable(str(text), _MOST_CHARS))
+
+
+def prose(message: str) -> Markup:
+    """A message that was written for the terminal, with what it puts in backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(message, _MOST_CHARS)))))
+
+
+def name_class(name: str) -> str:
+    """How a table's cell takes a name: a long one wraps, and has a line of its own on a card."""
+    if not name:
+        return "blank"
+    return "long" if len(name) > _NARROWEST_WRAPPED_CHARS else "short"
+
+
+def width_em(table: cells.Cells) -> int:
+    """The least width at which a table's figures are whole and its names readable. Below it, each row is a card."""
+    chars = 0
+    for place, title in enumerate(table.header):
+        widest = max((len(row[place]) for row in table.rows), default=0)
+        if place < table.keys:
+            widest = min(widest, _NARROWEST_WRAPPED_CHARS)
+        chars += max(widest, *map(len, title.split()))
+    return round(chars * _CHAR_EM + (len(table.header) - 1) * _CELL_GAP_EM)
