@@ -21,7 +21,7 @@ from pipeline.units import compact
 
 # matplotlib knows no CSS, so it draws in stand-ins that become the page's colours, which follow the reader's theme.
 _TEXT, _RULE, _MAIN, _WARN = "#000001", "#000002", "#000003", "#000004"
-_PAGE_COLOURS = {_TEXT: "currentColor", _RULE: "var(--rule)", _MAIN: "var(--main)", _WARN: "var(--warn)"}
+_PAGE_COLOURS = {_TEXT: "currentColor", _RULE: "var(--grid)", _MAIN: "var(--main)", _WARN: "var(--warn)"}
 
 _WIDTH = 400
 _DASHED = (0, (4, 3))

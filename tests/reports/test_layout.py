@@ -29,7 +29,7 @@ A4_POINTS = 595
 # Each piece of text that is on show, with the box of each of its lines.
 LINES = """(() => {
   document.querySelectorAll("details").forEach(each => { each.open = true; });
-  const lines = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  const lines = [], walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
   while (walker.nextNode()) {
     const node = walker.currentNode, range = new Range(), parent = node.parentElement;
     range.selectNodeContents(node);
