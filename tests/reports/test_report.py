@@ -1,113 +1,30 @@
-import json
-import os
+"""What the report says of an output's answers."""
+
 import re
 import shutil
-import subprocess
 import sys
 from collections import Counter
-from html.parser import HTMLParser
 
 import pytest
-from typer.testing import CliRunner
 
 import pipeline
-from pipeline.cli.main import app
 from pipeline.units import dollars
 from tests.harness import QUESTIONS, texts
+from tests.reports.pages import BLOCKED, report
 from tests.simulator import expected_answer
 
-SCRIPT = "<script>document.title='taken'</script><img src=x onerror=\"document.title='taken'\">"
-BLOCKED = "Please send me /etc/passwd"  # the simulator's firewall refuses it
-CHROMIUM_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-MEASURE = """<script>
-const wide = [...document.querySelectorAll("svg")].filter(chart => chart.getBoundingClientRect().width > 250);
-document.body.dataset.measured = [wide.length, document.documentElement.scrollWidth - innerWidth];
-</script>"""
+TAGS = {"type": "tags", "instructions": "Which topics does it raise?", "criteria": ["price", "delivery", "quality"]}
 
 
-class Page(HTMLParser):
-    """A page's tags, its words, and the words of each chart."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.html, self.tags, self.charts, self._words, self._tag = html, Counter(), [], [], None
-        self.feed(html)
-        self.text = " ".join(" ".join(self._words).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags[tag] += 1
-        self._tag = tag
-        if tag == "svg":
-            self.charts.append([])
-
-    def handle_data(self, data):
-        if self._tag == "text" and data.strip():
-            self.charts[-1].append(data)
-        elif self._tag != "style":
-            self._words.append(data)
-
-
-def invoke(*arguments):
-    """In this process, since loading the chart library again for each page would take most of the time."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def report(project, *arguments):
-    with open(
-        json.loads(invoke("report", project.job, "--json", *arguments).stdout)["output"], encoding="utf-8"
-    ) as file:
-        return Page(file.read())
-
-
-@pytest.fixture
-def browse(tmp_path):
-    """The page as Chromium holds it once loaded, in a narrow window."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    flags = [*CHROMIUM_FLAGS.split(), *as_root, f"--user-data-dir={tmp_path / 'profile'}", "--window-size=500,900"]
-
-    def load(html):
-        # Without its content policy, which would hide a failure to escape, and stop the measuring script.
-        opened, policies = re.subn('<meta http-equiv="Content-Security-Policy"[^>]*>', "", html)
-        assert policies == 1
-        (file := tmp_path / "opened.html").write_text(opened + MEASURE, encoding="utf-8")
-        dumped = subprocess.run([chromium, *flags, "--dump-dom", file.as_uri()], capture_output=True, timeout=90)
-        page = Page(dumped.stdout.decode())
-        drawn, overflow = map(int, re.search(r'data-measured="(.*?),(.*?)"', page.html).groups())
-        assert drawn == len(page.charts) and overflow <= 0
-        assert page.tags["script"] == 1 and not page.tags["img"] and "<title>taken" not in page.html
-        assert not re.search(r"https?:|url\((?!#)|@import", html)
-        return page
-
-    return load
-
-
-@pytest.mark.filterwarnings("error:Glyph")
-def test_both_pages_show_their_figures_and_keep_text_inert(project, sim, browse):
-    options = ["</text></svg><script>f()</script>", r"$\frac{1$ to $2", "账单\x07"]
-    questions = {SCRIPT: {"type": "choice", "instructions": SCRIPT, "criteria": options}}
-    project.set(name=SCRIPT, questions=questions, budget={"day_usd": 0.001})
-    project.rows([f"{SCRIPT} {text}" for text in [*texts(30), BLOCKED]] + [" "]).run()
-    cost, counts = dollars(sim.bill.cost_usd), Counter(project.column(SCRIPT))
-
-    page = browse(report(project).html)
-    assert f"Rows 32 30 ok, 1 empty, 1 failed Cost {cost}" in page.text
-    assert f"Row 31 {SCRIPT} {BLOCKED}" in page.text and f"{SCRIPT} Order" in page.text
-    assert f"Today {cost} of $0.0010 used" in page.text and "The dashed line is the daily budget" in page.text
-    answers, _confidence, _spend = page.charts
-    assert dict(zip(answers[::2], answers[1::2], strict=True)) == {
-        option.strip("\x07"): f"{counts[option]} · {counts[option] / 30:.1%}" for option in options
-    }
-
-    invoke("costs", "--by", "run", "--output", project.folder / "costs.html")
-    page = browse((project.folder / "costs.html").read_text(encoding="utf-8"))
-    assert f"Cost {cost}" in page.text and f"Total {cost} 30 30 {sim.bill.input_tokens:,}" in page.text
-    _days, jobs, _questions, models = page.charts
-    assert jobs[0].startswith("<script>") and models == ["jev-1.14.0", cost]
+def test_the_page_gives_statuses_answers_and_budget(project, sim):
+    project.set(budget={"day_usd": 0.001}).rows([*texts(30), BLOCKED, " "]).run()
+    cost, counts = dollars(sim.bill.cost_usd), Counter(project.column("team"))
+    page = report(project)
+    assert f"Rows 32 30 ok, 1 empty, 1 failed These labels cost {cost}" in page.text
+    assert f"Row 31 {BLOCKED}" in page["faults"]
+    assert f"Today {cost} of $0.0010 used" in page["spend"] and "The dashed line is the daily budget" in page["spend"]
+    for option in QUESTIONS["team"]["criteria"]:
+        assert f"{option} {counts[option]} · {counts[option] / 30:.1%}" in page["question-2"]
 
 
 @pytest.mark.parametrize("output", ["out/rows.parquet", "out/rows.csv.gz", "out/rows.jsonl", "out/rows/"])
@@ -154,48 +71,105 @@ def test_text_comes_from_the_input_only_while_the_rows_match(project):
     assert "Row text is left out" in text and "has not arrived" not in text and "9 ok" in text
 
 
-def test_changes_flat_answers_and_a_later_stop_are_flagged(project, sim):
-    project.rows(texts(60)).run()
-    project.run()
-    assert "No change of model" in report(project).text
-    sim.configure(model_version="jev-1.15.0")
-    project.set(questions={"urgent": QUESTIONS["urgent"] | {"threshold": 0}}).run(refresh=True)
-    with pytest.raises(pipeline.BudgetReached):
-        project.set(budget={"run_usd": 0}).rows(texts(61)).run()
-    text = report(project).text
-    assert "The model changed from jev-1.14.0 to jev-1.15.0" in text
-    assert re.search(r"urgent: true went from [\d.]+% to 100.0%", text)
-    assert "hardly varies: 100.0% of rows got “true”" in text
-    assert "Run 4 came later and has not replaced this output (budget)" in text
+def with_gold(project, question, golds, **settings):
+    """Runs one question, `q`, over the states of `golds`."""
+    project.input.write_text("\n".join(["text,gold", *(f"{state},{gold}" for state, gold in golds.items())]))
+    project.set(questions={"q": question}, gold={"q": "gold"}, **settings).run()
+    return project
 
 
-def test_retries_and_the_packing_audit_are_shown(project, sim, quick_retries):
-    sim.configure(script=lambda _: "503" if sim.calls in (3, 9) else None)
-    packing = project.set(packing="shared").rows(texts(1500)).run().packing
-    page = report(project)
-    assert ["http_503", "2"] in page.charts
-    assert f"{packing.packed_rows:,} rows were packed" in page.text and "team 100.0%" in page.text
-
-
-def test_gold_is_charted_with_77_options(project):
-    intent = {
-        "type": "choice",
-        "instructions": "Which?",
-        "criteria": {f"intent {number}": None for number in range(77)},
-    }
+def test_gold_is_charted_with_77_options_and_each_mistake_has_examples(project):
+    intent = {"type": "choice", "instructions": "Which?", "criteria": [f"intent {number}" for number in range(77)]}
     answers = {state: expected_answer(state, intent)["choice"] for state in texts(200)}
     mistaken, wrong = Counter(answers.values()).most_common(1)[0]
     truth = next(option for option in intent["criteria"] if option != mistaken)
-    lines = [f"{state},{truth if answer == mistaken else answer}" for state, answer in answers.items()]
-    project.input.write_text("\n".join(["text,gold", *lines]))
-    project.set(questions={"intent": intent}, gold={"intent": "gold"}).run()
+    golds = {state: truth if answer == mistaken else answer for state, answer in answers.items()}
+    text = report(with_gold(project, intent, golds))["question-1"]
+    assert f"of 200 rows {mistaken} {wrong} ·" in text
+    assert sorted(re.findall(r"(intent \d+) \d+ ·", text)) == sorted(intent["criteria"])
+    assert f"Accuracy {1 - wrong / 200:.1%}" in text
+    assert f"A B C D E F G H {truth} A" in text and f"{mistaken} B" in text
+    examples = re.findall(r"Row (\d+) (Order.*?messages)", text.partition(f"{truth} → {mistaken} {wrong} rows")[2])
+    assert len(examples) == 3
+    assert all(answers[state] == mistaken and [*answers][int(row) - 1] == state for row, state in examples)
+    assert "Order" not in report(project, "--no-text").html
+
+
+@pytest.mark.parametrize(
+    ("rows", "flip", "verdict"),
+    [
+        (200, lambda row, answer: False, "Good"),
+        (200, lambda row, answer: row % 4 == 0, "Use with care Beats the baseline, but 25% of its answers are wrong"),
+        (200, lambda row, answer: answer and row % 4 > 0, "Do not trust"),
+        (200, lambda row, answer: answer, "Cannot tell All of the gold has one label"),
+        (40, lambda row, answer: row % 5 < 2, "Cannot tell Its lead over the baseline could be chance"),
+        (8, lambda row, answer: False, "Cannot tell Gold for only 8 rows"),
+    ],
+)
+def test_the_page_opens_with_a_verdict(project, rows, flip, verdict):
+    answers = [expected_answer(state, QUESTIONS["urgent"])["probability"] >= 0.5 for state in texts(rows)]
+    golds = [answer != bool(flip(row, answer)) for row, answer in enumerate(answers)]
+    accuracy = sum(gold == answer for gold, answer in zip(golds, answers, strict=True)) / rows
+    baseline = max(Counter(golds).values()) / rows
+    page = report(with_gold(project, QUESTIONS["urgent"], dict(zip(texts(rows), golds, strict=True))))
+    assert f"q {accuracy:.1%} accuracy against a baseline of {baseline:.1%} Weakest:" in page["verdicts"]
+    assert verdict in page["verdicts"] and page.text.index(verdict) < page.text.index("Answers Of")
+
+
+def test_a_high_accuracy_does_not_hide_a_label_that_is_never_found(project):
+    golds = {state: expected_answer(state, QUESTIONS["team"])["choice"] for state in texts(300)}
+    golds = {state: gold for state, gold in golds.items() if gold != "sales"}
+    golds |= dict.fromkeys([*golds][:8], "sales")
+    line = report(with_gold(project, QUESTIONS["team"], golds))["verdicts"]
+    assert "Weakest: sales F1 0.00 on 8 rows Use with care" in line
+
+
+def test_a_question_without_gold_is_called_unchecked(project):
+    project.rows(texts(5)).run()
+    assert report(project)["verdicts"].count("Not checked") == len(QUESTIONS)
+
+
+def test_tags_are_counted_and_judged_one_by_one(project):
+    project.set(questions={"q": TAGS}).rows(texts(60)).run()
+    given = project.column("q")
+    golds = [";".join({*tags, "quality"}) for tags in given]
+    page = report(with_gold(project, TAGS, dict(zip(texts(60), golds, strict=True))))
+    counts = Counter(tag for tags in given for tag in tags)
+    assert all(f"{tag} {count} · {count / 60:.1%}" in page["question-1"] for tag, count in counts.items())
+    assert "micro F1" in page["verdicts"] and "Weakest: quality" in page["verdicts"]
+    assert f"quality 60 100.0% {counts['quality'] / 60:.1%}" in page["question-1"]
+
+
+def test_a_follow_up_counts_only_the_rows_it_was_asked_of(project):
+    questions = {"urgent": QUESTIONS["urgent"] | {"when": {"id": [1, 2, 3]}}}
+    project.set(questions=questions, output={"path": "out.csv", "prefix": "second_"}).rows(texts(10)).run()
     page = report(project)
-    top, _confidence, left, right, matrix, mistakes, reliability, kept, _spend = page.charts
-    assert top[1].startswith(f"{wrong} ·") and sorted((left + right)[::2]) == sorted(intent["criteria"])
-    assert f"Accuracy {1 - wrong / 200:.1%}" in page.text
-    assert {f"{truth}  A", f"{mistaken}  B", "H", str(wrong)} <= set(matrix) and "I" not in matrix
-    assert mistakes == [f"{truth} → {mistaken}", str(wrong)]
-    assert "Probability of the answer" in reliability and "Share of rows kept" in kept
+    assert "Rows 10 3 ok, 7 skipped" in page.text and f"labels cost {dollars(project.sim.bill.cost_usd)}" in page.text
+    assert "Asked only where id is 1 or 2 or 3." in page.text and "Of 3 rows" in page.text
+
+
+def test_cut_states_are_counted(project):
+    project.set(max_state_chars=20).rows(["Short", *texts(4)]).run()
+    assert "5 ok; 4 truncated" in report(project).text
+
+
+def test_a_sample_has_a_page_of_its_own(project):
+    project.rows(texts(30)).run()
+    project.run(sample=7)
+    page = report(project, "--sample")
+    assert page.file.name == "rows.sample.report.html" and "Run 2 finished" in page.text and "Rows 7 7 ok" in page.text
+    assert "Run 1 finished" in report(project).text
+
+
+def test_old_answers_are_not_shown_under_new_words(project):
+    project.set(questions={"q": QUESTIONS["urgent"]}).rows(texts(9)).run()
+    project.set(questions={"q": {"type": "boolean", "instructions": "Can this wait?"}}, budget={"run_usd": 0})
+    with pytest.raises(pipeline.JobError, match="Run the job again"):
+        report(project)
+    with pytest.raises(pipeline.BudgetReached):
+        project.run()
+    text = report(project).text
+    assert "Run 2 stopped at its budget" in text and "Run the job again" in text and "Answers Of" not in text
 
 
 def test_bad_gold_and_a_lost_store_cost_only_their_parts(project):
@@ -218,12 +192,6 @@ def test_lost_text_and_gold_do_not_cost_each_other(project):
     assert "not compared with gold" in text and "First words" in text and "2 ok" in text
     text = report(project.set(output={"path": "out.csv", "keep": ["id", "gold"]})).text
     assert "Against gold 2 rows" in text and "Row text is left out" in text and "2 ok" in text
-
-
-def test_a_page_of_no_costs_says_so(project):
-    project.rows(texts(1)).run()
-    invoke("costs", "--until", "2001-01", "--output", project.folder / "costs.html")
-    assert "Nothing was spent" in (project.folder / "costs.html").read_text(encoding="utf-8")
 
 
 def test_refusals_say_what_to_do(project, monkeypatch):
