@@ -37,7 +37,7 @@ class Run:
 
     @property
     def requests(self) -> int:
-        """The terminal's count, which includes tries that failed. The ledger has only those that were billed."""
+        """The terminal's count, with those for rows that failed. The ledger has only those that were billed."""
         if self.summary:
             return self.summary.requests
         return self.spend["requests"] if self.spend else 0

@@ -74,11 +74,11 @@ def test_the_labels_cost_all_the_runs_that_bought_them(project, sim):
 
 def test_a_run_has_one_count_of_requests_and_each_retry_is_explained(project, sim, quick_retries):
     sim.configure(script=lambda _: {3: "503", 9: "503", 12: "429"}.get(sim.calls))
-    summary = project.rows(texts(57)).run()
+    summary = project.rows([*texts(57), BLOCKED]).run()
     page = report(project)
     assert summary.requests > sim.bill.requests == 57
     assert re.findall(r"(\d+) requests", page.text) == [str(summary.requests)]
-    assert f"complete {summary.requests} $" in page["spend"]
+    assert f"failed rows {summary.requests} $" in page["spend"]
     assert f"http_503 2 times {explain('http_503').meaning}" in page["faults"]
     assert f"rate_limited 1 time {plain(' '.join(explain('rate_limited')))}" in page["faults"]
 
