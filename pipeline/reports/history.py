@@ -1,6 +1,5 @@
 """What the store knows of a job: its latest runs and its recent spend."""
 
-import sqlite3
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,14 +7,13 @@ from msgspec import json
 
 from pipeline.engine.summary import Summary
 from pipeline.job.schema import Job
-from pipeline.reports.spend_figures import SUMS_READ, cost_in_words, measure_of, timeline
-from pipeline.spend.cells import Cells
+from pipeline.reports.spend_figures import Timeline, cost_in_words, measure_of, timeline
+from pipeline.spend.cells import Cells, minute
 from pipeline.spend.statement import Statement
-from pipeline.store import ledger, spending
-from pipeline.store.spending import Scope, Spend
+from pipeline.store import PastRun, Scope, Spend, Store
 from pipeline.units import dollars
 
-_RUNS_SEARCHED = 200
+_RUNS_SEARCHED = 1000
 _RUNS_LISTED = 7
 
 
@@ -25,7 +23,6 @@ class Run:
     kind: str
     started: str
     outcome: str
-    output: str
     summary: Summary | None
     """None for a run that is still going, or was killed."""
     spend: Spend | None
@@ -50,44 +47,34 @@ class Run:
 class History:
     days = 30
 
-    def __init__(self, db: sqlite3.Connection, job: Job, *, is_sample: bool) -> None:
-        self.now = ledger.now()
-        today = self.now.date()
+    def __init__(self, store: Store, job: Job, *, is_sample: bool) -> None:
+        today = store.today()
         first = today - timedelta(self.days - 1)
-        recent = Statement(db, Scope(job.name, str(first), str(today)))
+        recent = Statement(store, Scope(job.name, str(first), str(today)))
         self.total = recent.total()
-        self.allowances = spending.allowances(db, job.name, job.budget.caps)
-        by_day = recent.lines(["day"], SUMS_READ)
-        self.timeline = self.total and timeline(by_day, measure_of(self.total), first, today, job.budget.day_usd)
+        self.allowances = recent.allowances(job.budget.caps)
+        self.timeline: Timeline | None = None
+        if self.total:
+            self.timeline = timeline(recent.lines(["day"]), measure_of(self.total), first, today, job.budget.day_usd)
 
-        spend = {line["run"]: line for line in Statement(db, Scope(job.name)).lines(["run"], SUMS_READ)}
-        self.runs = [
-            Run(
-                id,
-                kind,
-                started[:16].replace("T", " "),
-                outcome or "unfinished",
-                output,
-                summary and json.decode(summary, type=Summary),
-                spend.get(id),
-            )
-            for id, kind, started, outcome, output, summary in db.execute(
-                "SELECT id, kind, started, outcome, output, summary FROM runs WHERE job = ? ORDER BY id DESC LIMIT ?",
-                (job.name, _RUNS_SEARCHED),
-            )
-        ]
-        kind = "sample" if is_sample else "run"
-        own = [run for run in self.runs if run.kind == kind and run.output == job.output.path]
-        published = (run for run in own if run.has_published)
-        self.latest = next(iter(own), None)
+        self._spend_by_run = {line["run"]: line for line in Statement(store, Scope(job.name)).lines(["run"])}
+        self.runs = list(map(self._run, store.list_runs(job.name, limit=_RUNS_LISTED)))
+        of_kind = store.list_runs(job.name, kind="sample" if is_sample else "run", limit=_RUNS_SEARCHED)
+        own = [past for past in of_kind if past.output == job.output.path]
+        published = (run for run in map(self._run, own) if run.has_published)
+        self.latest = self._run(own[0]) if own else None
         """The latest run that set out to write this output."""
         self.writer = next(published, None)
         """The latest that finished."""
         self.before = None if is_sample else next(published, None)
 
+    def _run(self, past: PastRun) -> Run:
+        summary = json.decode(past.summary, type=Summary) if past.summary else None
+        return Run(past.id, past.kind, minute(past.started), past.outcome, summary, self._spend_by_run.get(past.id))
+
     def run_cells(self) -> Cells:
         rows = [
             [str(run.id), run.started, run.kind, run.outcome.replace("_", " "), f"{run.requests:,}", run.cost]
-            for run in self.runs[:_RUNS_LISTED]
+            for run in self.runs
         ]
         return Cells(["Run", "Started", "Kind", "Outcome", "Requests", "Cost"], rows, 4)

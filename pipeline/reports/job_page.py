@@ -10,7 +10,7 @@ from pipeline.quality.output_reader import Batch, LabeledOutput
 from pipeline.reports.history import History
 from pipeline.reports.label_cost import LabelCost
 from pipeline.reports.page import render
-from pipeline.store.database import open_store, store_file
+from pipeline.store import Store
 from pipeline.tables.files.location import Location, location_of
 from pipeline.tables.files.saving import PAGE_ENDINGS, save
 
@@ -41,9 +41,8 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True, s
     place = _beside(output) if path is None else location_of(path)
     if place.ending not in PAGE_ENDINGS:
         raise JobError(f"--output: the report is a web page. Name a file that ends in .html, not {place}.")
-    file = store_file(job.store)
-    with open_store(file if file.exists() else None) as db:
-        history = History(db, job, is_sample=sample)
+    with Store.open(job.store, read_only=True) as store, store.snapshot():
+        history = History(store, job, is_sample=sample)
     try:
         reading = _read(LabeledOutput(job, sample=sample), with_text=with_text)
     except JobError as error:
@@ -51,7 +50,7 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True, s
             raise
         reading = Reading(None, {}, [str(error)])  # the run that stopped is still worth a page
     about = {"job": job, "output": output.name, "is_sample": sample, "with_text": with_text}
-    page = render("job.html", now=history.now, history=history, **about, **reading._asdict())
+    page = render("job.html", history=history, **about, **reading._asdict())
     return save(page.encode(), place)
 
 

@@ -1,13 +1,13 @@
 """Filling a template. A page holds its own styles and charts, and no script."""
 
 import re
-from datetime import datetime
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, ChainableUndefined
 from markupsafe import Markup, escape
 
 from pipeline.causes import explain
+from pipeline.clock import Clock
 from pipeline.errors import printable
 from pipeline.reports import charts, confusion, verdicts
 from pipeline.reports.spend_figures import cost_in_words
@@ -19,7 +19,7 @@ _CHAR_EM, _CELL_GAP_EM = 0.62, 1
 _NARROWEST_WRAPPED_CHARS = 16
 
 
-def render(template: str, *, now: datetime, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -33,7 +33,7 @@ def render(template: str, *, now: datetime, **values: Any) -> str:
     environment.filters |= {each.__name__: each for each in (*figures, *texts)} | {"number": "{:,}".format}
     environment.globals |= {"charts": charts, "cells": cells, "confusion": confusion, "verdicts": verdicts}
     environment.globals |= {"explain": explain, "BOUND_BY": BOUND_BY}
-    return environment.get_template(template).render(now=now, **values)
+    return environment.get_template(template).render(now=Clock().utc(), **values)
 
 
 def isolated(text: object) -> Markup:

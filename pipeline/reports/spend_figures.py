@@ -7,11 +7,10 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from pipeline.reports import charts
-from pipeline.store.spending import Spend
+from pipeline.store import Spend
 from pipeline.units import dollars
 
 MEASURES = {"cost_usd": "Cost", "input_tokens": "Input tokens", "requests": "Billed requests"}
-SUMS_READ = (*MEASURES, "unpriced_tokens", "unknown_calls")
 
 _MOST_DAYS = 92
 _MOST_BARS = 8

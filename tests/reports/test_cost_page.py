@@ -1,5 +1,6 @@
 """What `costs --output FILE.html` says."""
 
+import pipeline
 from pipeline.units import dollars
 from tests.harness import texts
 from tests.reports.pages import costs
@@ -20,8 +21,11 @@ def test_the_bill_is_split_by_provider_and_tag_and_reuse_is_not_a_saving(project
 
 def test_the_month_is_projected_against_its_cap(project, sim):
     project.set(budget={"month_usd": 5}).rows(texts(30)).run()
-    text = costs(project).text
-    assert f"This month {dollars(sim.bill.cost_usd)} of $5.00 used" in text and "by the end of the month" in text
+    text, projected = costs(project).text, dollars(pipeline.costs(by="job").projected_month_usd[0])
+    assert (
+        f"This month {dollars(sim.bill.cost_usd)} of $5.00 used" in text
+        and f"Projected {projected} by the month's end, within" in text
+    )
 
 
 def test_an_unknown_cost_is_never_zero(project, sim):
