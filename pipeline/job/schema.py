@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, WithJsonSchema
 
 from pipeline.job.calls import Budget, Limits, Packing, PackingChoice
 from pipeline.job.conditions import order_questions
@@ -31,7 +31,9 @@ class Job(Settings):
     max_failed_share: Share = Field(0.05, description="Past this share of failed rows, the output is not replaced.")
     max_state_chars: PositiveInt | None = Field(None, description="Cut longer states to this length.")
     store: Name | None = Field(None, repr=False, description="A folder or postgresql:// URL for answers and spend.")
-    cost_tags: dict[Name, Name] = Field({}, description="Such as `team: support`. Kept with the job's spend.")
+    cost_tags: dict[Name, Annotated[Name, WithJsonSchema({"type": ["string", "number", "boolean"]})]] = Field(
+        {}, description="Such as `team: support`. Kept with the job's spend."
+    )
     on_drift: Literal["warn", "stop"] = Field("warn", description="What to do when the new rows' labels have shifted.")
     packing: Annotated[Packing, short_for(Packing, "layout", PackingChoice)] = Field(
         default_factory=lambda: Packing(layout="none")

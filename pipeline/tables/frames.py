@@ -11,10 +11,11 @@ from pipeline.errors import JobError, printable
 from pipeline.job.schema import Job
 from pipeline.tables.batches import split
 from pipeline.tables.kinds import kind_of
-from pipeline.tables.labels.columns import label_schema, question_schema
+from pipeline.tables.labels.columns import label_schema, question_schema, usage_column
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.sampling import Sample
-from pipeline.tables.sinks import Sink, output_schema
+from pipeline.tables.sinks.base import Sink
+from pipeline.tables.sinks.schema import output_schema
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
@@ -54,15 +55,23 @@ class Frame(TableSource, Sink):
     """A table to label. It gathers the labels, and gives back a table of the kind that it was given."""
 
     def __init__(self, table: Any, job: Job) -> None:
-        super().__init__(table, job.state_fields.values(), job.condition_columns)
+        super().__init__(table, job.state_fields.values(), [*job.condition_columns, usage_column(job, "status")])
         for name in job.state_fields.values():
             find_column(self.schema, name, "state")
         if not job.examples:  # with them, gold may name columns that only the examples have
             for question, gold in job.gold.items():
                 find_column(self.schema, gold.column, f"gold.{question}")
         self._job, self._label_schema = job, label_schema(job)
-        self._output_schema = output_schema(job, self.schema, self._label_schema)
+        # Unnamed calls are one job that gains questions, so only a status that explains a missing answer is spared.
+        spare = not job.has_default_name or self._has_unanswered_rows()
+        self._output_schema = output_schema(job, self.schema, self._label_schema, spare_statuses=spare)
         self._labels: list[pa.RecordBatch] = []
+
+    def _has_unanswered_rows(self) -> bool:
+        """Whether an earlier labeling left a row failed, pending or skipped."""
+        places = self.schema.get_all_field_indices(usage_column(self._job, "status"))
+        statuses = (status for place in places for status in self._rows.column(place).to_pylist())
+        return any(status not in ("ok", "empty", None) for status in statuses)
 
     def digest(self) -> str:
         """Equal for tables with the same states."""

@@ -169,7 +169,11 @@ class _HuggingFace(TableKind):
         if not kept:
             return added
         carried = self.table.with_format(None).select_columns([self.names[place] for place in kept])
-        labeled = datasets.concatenate_datasets([carried, added], axis=1, split=self.table.split)
+        if len(added):
+            labeled = datasets.concatenate_datasets([carried, added], axis=1, split=self.table.split)
+        else:  # the library would return the first of two empty tables
+            features = datasets.Features(carried.features | added.features)
+            labeled = datasets.Dataset(features.arrow_schema.empty_table(), split=self.table.split)
         return labeled.with_format(self.table.format["type"], **self.table.format["format_kwargs"])
 
 
