@@ -12,7 +12,6 @@ NOISE = 1e-6
 
 _Probability = Annotated[float, Meta(ge=0, le=1 + NOISE)]
 _Amount = Annotated[float, Meta(ge=0, lt=1e9)]
-_Name = Annotated[str, Meta(max_length=200)]
 _Record = TypeVar("_Record", bound=Struct)
 
 
@@ -53,10 +52,10 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class Reply(Struct, gc=False):
-    model: _Name | None = None
+    model: str | None = None
     answers: dict[str, Answer] = {}
     usage: Usage = Usage()
-    id: _Name | None = None
+    id: str | None = None
     warnings: Any = None
     error: Any = None
 

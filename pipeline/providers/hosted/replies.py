@@ -17,12 +17,11 @@ from pipeline.providers.hosted.decoding import Answer, Reply, Unreadable, decode
 from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.layouts import question_id
 
-RawHeaders = list[tuple[bytes, bytes]]
-Landed = tuple[bytes, RawHeaders]
-"""The body and headers of a reply whose status was a success."""
+Landed = tuple[bytes, dict[str, str]]
+"""A reply's body, and its headers by lower-case name."""
 
 _ABSENT = Unreadable()
-_MAX_ID_CHARS = 200
+_MAX_NAME_CHARS = 200
 _MAX_WARNINGS = 10  # of one reply
 
 
@@ -40,7 +39,7 @@ class ReplyReader:
     ) -> None:
         self._readers, self._redactor, self._classify = readers, redactor, classify
         self._model = model
-        self._id_header = id_header.encode() if id_header else None
+        self._id_header = id_header or ""
 
     def read(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
         replies, errors = self._decode(landed)
@@ -86,19 +85,19 @@ class ReplyReader:
         return [kept[model] for model in given]
 
     def _request_ids(self, replies: list[Reply], landed: Sequence[Landed]) -> list[str | None]:
-        ids = [reply.id or self._id_in(headers) for reply, (_, headers) in zip(replies, landed, strict=True)]
-        together = " ".join(filter(None, ids))
-        return ids if self._kept(together) == together else list(map(self._kept, ids))
-
-    def _id_in(self, headers: RawHeaders) -> str | None:
-        for name, value in headers:
-            if name.lower() == self._id_header and len(value) <= _MAX_ID_CHARS:
-                return value.decode(errors="replace")
-        return None
+        ids = [reply.id or headers.get(self._id_header) for reply, (_, headers) in zip(replies, landed, strict=True)]
+        given = list(filter(None, ids))
+        together = " ".join(given)
+        are_short = max(map(len, given), default=0) <= _MAX_NAME_CHARS
+        if are_short and together.isprintable() and self._redactor.redact(together) == together:
+            return ids
+        return list(map(self._kept, ids))
 
     def _kept(self, text: str | None) -> str | None:
         """A name from the service, as it may be stored and shown."""
-        return self._redactor.redact(text) if text is not None and text.isprintable() else None
+        if text is None or len(text) > _MAX_NAME_CHARS or not text.isprintable():
+            return None
+        return self._redactor.redact(text)
 
     def _warnings(self, replies: list[Reply]) -> list[str]:
         given = [reply.warnings for reply in replies if reply.warnings]

@@ -16,6 +16,7 @@ from pipeline.providers.base import Provider, Replies, Reply, Request
 from pipeline.providers.hosted.answers import AnswerReader
 from pipeline.providers.hosted.faults import classify, classify_network
 from pipeline.providers.hosted.keys import endpoint_url, find_key
+from pipeline.providers.hosted.messages import Post, Received
 from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.hosted.replies import Landed, ReplyReader
 from pipeline.providers.layouts import Bodies
@@ -99,16 +100,16 @@ class Hosted(Provider):
 
     async def send(self, request: Request) -> Landed:
         # Straight to the transport: a client's cookies, hooks and redirects would only cost CPU.
+        sent = Post(self._url, self._headers, self._bodies.build(request))
         try:
-            response = await self._transport.handle_async_request(
-                _Post(self._url, self._headers, self._bodies.build(request))
-            )
-            stream = response.stream
-            content = b"".join(stream) if type(stream) is httpx.ByteStream else await response.aread()
+            response = await self._transport.handle_async_request(sent)
+            if isinstance(response, Received):
+                landed = response.content, response.header_values
+            else:
+                landed = await response.aread(), dict(response.headers)
         except httpx.RequestError as error:
             host, timeout_s = self._url.host, self.limits.timeout_s
             raise classify_network(error, host=host, timeout_s=timeout_s, quote=self._redactor.quote) from None
-        landed = content, response.headers.raw
         if 200 <= response.status_code < 300:
             return landed
         raise self._classify(landed, response.status_code)
@@ -133,15 +134,4 @@ class Hosted(Provider):
         if not self._key and self.settings.url:
             key_env = "a variable, and name it in `provider.api_key_env`"
         text = content.decode(errors="replace")
-        return classify(status, httpx.Headers(headers), text, key_env=key_env, quote=self._redactor.quote)
-
-
-class _Post(httpx.Request):
-    """Shares its URL and headers with the run's other calls, where `httpx.Request` would copy them for each."""
-
-    def __init__(self, url: httpx.URL, headers: httpx.Headers, body: bytes) -> None:
-        self.method = "POST"
-        self.url = url
-        self.headers = headers
-        self.extensions = {}
-        self.stream = httpx.ByteStream(body)
+        return classify(status, headers, text, key_env=key_env, quote=self._redactor.quote)

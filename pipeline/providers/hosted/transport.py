@@ -12,6 +12,7 @@ import httpx
 
 from pipeline.errors import JobError
 from pipeline.providers.hosted.keys import is_loopback
+from pipeline.providers.hosted.messages import Post, Received
 from pipeline.providers.hosted.native import load_for_good
 
 load_for_good("pyreqwest.client")
@@ -75,14 +76,14 @@ class NativeTransport(httpx.AsyncBaseTransport):
             builder = builder.add_root_certificate_pem(Path(certificates).read_bytes())
         self._client = builder.build()
         self._route, self._success_headers = route, success_headers
-        self._last_url: httpx.URL | None = None
-        self._last_headers: list[tuple[bytes, bytes]] = []
+        self._shared_url: httpx.URL | None = None
+        self._shared_headers: httpx.Headers | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if request.url is not self._last_url or request.headers.raw != self._last_headers:
+        if request.url is not self._shared_url or request.headers is not self._shared_headers:
+            await request.aread()
             self._convert(request)
-        body = b"".join(request.stream) if type(request.stream) is httpx.ByteStream else await request.aread()
-        sending = self._client.request(request.method, self._url).headers(self._headers).body_bytes(body)
+        sending = self._client.request(request.method, self._url).headers(self._headers).body_bytes(request.content)
         try:
             async with sending.build_streamed() as response:
                 reader, content = response.body_reader, bytearray()
@@ -94,14 +95,15 @@ class NativeTransport(httpx.AsyncBaseTransport):
                 headers = _read_headers(response, self._success_headers if status == 200 else list(response.headers))
         except PyreqwestError as error:
             raise _as_httpx_error(error) from None
-        return httpx.Response(status, headers=headers, stream=httpx.ByteStream(bytes(content)))
+        return Received(status, headers, bytes(content))
 
     def _convert(self, request: httpx.Request) -> None:
-        """Keep the URL and headers in their native form, since the next request mostly has the same."""
+        """Put the URL and headers in their native form, which later calls reuse if they share them."""
         if request.url.scheme == "https" and not self._route.uses_tls:
             raise httpx.UnsupportedProtocol("this transport is for plain HTTP")
         self._url, self._headers = Url(str(request.url)), HeaderMap(request.headers.multi_items())
-        self._last_url, self._last_headers = request.url, request.headers.raw
+        self._shared_url = request.url
+        self._shared_headers = request.headers if isinstance(request, Post) else None
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -131,7 +133,7 @@ class PythonTransport(httpx.AsyncBaseTransport):
         except TimeoutError:
             raise httpx.ReadTimeout("the deadline passed") from None
         response.headers.pop("content-encoding", None)
-        return httpx.Response(response.status_code, headers=response.headers, stream=httpx.ByteStream(bytes(content)))
+        return Received(response.status_code, dict(response.headers), bytes(content))
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -141,15 +143,15 @@ def _too_large() -> httpx.DecodingError:
     return httpx.DecodingError(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB")
 
 
-def _read_headers(response: Response, names: Sequence[str]) -> list[tuple[bytes, bytes]]:
-    headers = []
+def _read_headers(response: Response, names: Sequence[str]) -> dict[str, str]:
+    headers = {}
     for name in names:
         try:
             value = response.get_header(name)
         except ValueError:  # pyreqwest cannot give a value beyond ASCII
             continue
         if value is not None:
-            headers.append((name.encode(), value.encode()))
+            headers[name] = value
     return headers
 
 
