@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+from pyarrow import types
 
 CHUNK_BYTES = 4 << 20
 
@@ -31,3 +32,30 @@ def split(rows: pa.RecordBatch, max_rows: int) -> Iterator[pa.RecordBatch]:
         slices = max(-(-count // max_rows), -(-weight(rows) // CHUNK_BYTES))
         step = -(-count // slices)
         yield from (rows.slice(start, step) for start in range(0, count, step))
+
+
+def view_free_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(map(_view_free, schema), schema.metadata)
+
+
+def without_views(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow cannot filter string views, and a slice of them weighs as much as the whole."""
+    schema = view_free_schema(rows.schema)
+    return rows if schema == rows.schema else rows.cast(schema)
+
+
+def _view_free(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if types.is_string_view(kind):
+        kind = pa.large_string()
+    elif types.is_binary_view(kind):
+        kind = pa.large_binary()
+    elif types.is_struct(kind):
+        kind = pa.struct(list(map(_view_free, kind)))
+    elif types.is_list(kind):
+        kind = pa.list_(_view_free(kind.value_field))
+    elif types.is_large_list(kind):
+        kind = pa.large_list(_view_free(kind.value_field))
+    elif types.is_dictionary(kind):
+        kind = pa.dictionary(kind.index_type, _view_free(pa.field("", kind.value_type)).type, kind.ordered)
+    return field.with_type(kind)

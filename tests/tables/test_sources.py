@@ -98,8 +98,7 @@ def test_files_may_differ_in_column_order_and_string_width(tmp_path):
     ("name", "columns", "message"),
     [
         ("2.parquet", {"text": ["b"], "n": ["2"]}, "'n' is int64 in one and string in the other"),
-        ("2.parquet", {"text": ["b"]}, "only one of them has the column 'n'"),
-        ("day=1/2.parquet", {"text": ["b"], "n": [2]}, "only one of them has the column 'day'"),
+        ("day=1/2.parquet", {"text": ["b"], "n": [True]}, "'n' is int64 in one and bool in the other"),
     ],
 )
 def test_schemas_that_disagree_are_an_error_on_opening(tmp_path, name, columns, message):

@@ -1,37 +1,45 @@
-"""JSON Lines: one object a line.
+"""JSON Lines, with one object a line, and .json files, which hold lines or an array.
 
-Any line may add a key or change a type, so a first pass over the whole file finds the schema. A column that
-no Arrow type holds exactly is carried as JSON text. Arrow's own reader would turn text into timestamps,
-round large integers and refuse mixed columns.
+Any row may add a key or change a type, so a first pass over the whole file finds the schema. Left to find it,
+Arrow's reader would turn text into timestamps, round large integers and refuse mixed columns.
 """
 
-import json
-import re
 from collections.abc import Collection, Iterator
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import pyarrow as pa
+from pyarrow import json as arrow_json
+from pyarrow import types
 
 from pipeline.errors import JobError, printable
 from pipeline.job.input import Input
 from pipeline.tables.files.location import Location
-from pipeline.tables.formats.base import Reader, Writer
+from pipeline.tables.formats.base import NoTable, Reader, Writer
+from pipeline.tables.formats.json_rows import (
+    MAX_DEPTH,
+    ArrayItems,
+    Row,
+    holds_array,
+    lenient_rows,
+    line_blocks,
+    strict_rows,
+)
+from pipeline.tables.formats.json_types import common_json_type, depth, json_array, json_type, largest_integer
 from pipeline.tables.formats.text import TextFile
 from pipeline.tables.values import plain, to_json
 
-MAX_DEPTH = 100
-_MAX_TYPED_DEPTH = 16
 _MAX_KEYS = 10_000
 _CELLS_PER_BATCH = 1 << 20
-_SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
-_sorted_json = msgspec.json.Encoder(order="sorted").encode
-
-Row = dict[str, Any]
+_EXACT_AS_FLOAT = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
+_FLAT_TYPES: dict[pa.DataType, Any] = {
+    pa.null(): None,
+    pa.string(): str | None,
+    pa.bool_(): bool | None,
+    pa.int64(): _EXACT_AS_FLOAT | None,
+    pa.float64(): _EXACT_AS_FLOAT | float | None,
+}
 
 
 class JsonLinesReader(Reader):
@@ -40,119 +48,152 @@ class JsonLinesReader(Reader):
     def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         self._file = TextFile(place, settings.encoding)
         self.rows_estimate = 0
+        self._kinds: dict[str, pa.DataType] = {}
         self._too_wide_for_floats: set[str] = set()
-        kinds: dict[str, pa.DataType] = {}
-        for rows in self._rows():
-            self.rows_estimate += len(rows)
-            names = dict.fromkeys(chain.from_iterable(rows))
-            if len(kinds.keys() | names) > _MAX_KEYS:
-                raise JobError(f"{place} has over {_MAX_KEYS:,} different keys. Move those that vary into one object.")
-            for name in names:
-                kind = self._type_of(name, [row.get(name) for row in rows])
-                kinds[name] = self.common_type(kinds.get(name, kind), kind)
+        self._is_strict = True
+        """Whether every line is an object in standard JSON."""
+        self._survey()
         if not self.rows_estimate:
-            raise JobError(f"{place} is empty: it has no rows. Export it again.")
-        inexact = {name: pa.json_() for name in self._too_wide_for_floats if kinds[name] == pa.float64()}
-        self.schema = pa.schema(kinds | inexact)
+            raise NoTable("is empty: it has no rows. Export it again.")
+        inexact = {name: pa.json_() for name in self._too_wide_for_floats if self._kinds[name] == pa.float64()}
+        self.schema = pa.schema(self._kinds | inexact)
+
+    def _survey(self) -> None:
+        known = None
+        for offset, block in line_blocks(self._file):
+            if count := _count_known_rows(block, known):
+                self.rows_estimate += count
+                continue
+            if (rows := strict_rows(block)) is None:
+                rows, self._is_strict = lenient_rows(self._file, offset, block), False
+                self.skipped_lines += block.count("\n") + block.count("\r") - block.count("\r\n") - len(rows)
+            self._learn(rows)
+            known = _decoder(self._kinds)
+
+    def _learn(self, rows: list[Row]) -> None:
+        place, kinds = self._file.place, self._kinds
+        self.rows_estimate += len(rows)
+        names = dict.fromkeys(chain.from_iterable(rows))
+        if len(kinds.keys() | names) > _MAX_KEYS:
+            raise JobError(f"{place} has over {_MAX_KEYS:,} different keys. Move those that vary into one object.")
+        columns: dict[str, list[Any]] = {name: [] for name in names}
+        for row in rows:
+            for name, value in row.items():
+                columns[name].append(value)
+        for name, values in columns.items():
+            kind = json_type(values)
+            if isinstance(kind, pa.JsonType) and depth(values) > MAX_DEPTH:
+                raise JobError(f"{place}: {printable(name)!r} is nested over {MAX_DEPTH} levels deep. Flatten it.")
+            if types.is_int64(kind) and largest_integer(values) > 2**53:
+                self._too_wide_for_floats.add(name)
+            kinds[name] = common_json_type(kinds.get(name, kind), kind)
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        kinds = {field.name: field.type for field in schema} or {"": pa.json_()}  # a batch needs a column
-        step = max(_CELLS_PER_BATCH // len(kinds), 1)
-        for block in self._rows():
-            for rows in (block[start : start + step] for start in range(0, len(block), step)):
-                yield pa.record_batch({name: _array([row.get(name) for row in rows], kinds[name]) for name in kinds})
+        schema = self._as_read(schema)
+        is_plain = self._is_strict and all(kind in _FLAT_TYPES for kind in schema.types) and 0 < len(schema) <= 100
+        for offset, block in line_blocks(self._file):
+            if is_plain and (table := _parsed_by_arrow(block, schema)) is not None:
+                yield from table.to_batches()
+            else:
+                yield from _batches(strict_rows(block) or lenient_rows(self._file, offset, block), schema)
 
-    def common_type(self, one: pa.DataType, other: pa.DataType) -> pa.DataType:
-        if one == other or pa.null() in (one, other):
-            return other if one == pa.null() else one
-        if {one, other} == {pa.int64(), pa.float64()}:
-            return pa.float64()
-        merged = super().common_type(one, other)
-        # A struct with more fields would give objects keys that they did not have.
-        return merged if merged is not None and _fields(merged) == _fields(one) == _fields(other) else pa.json_()
-
-    def _rows(self) -> Iterator[list[Row]]:
-        self.skipped_lines = offset = 0
-        for block in self._file.blocks():
-            try:
-                rows = list(map(_decode, block.removesuffix("\n").split("\n")))
-            except (msgspec.DecodeError, RecursionError):
-                lines = _LINE.finditer(block)
-                rows = [row for line in lines if (row := self._odd_row(line[0], offset + line.start())) is not None]
-            offset += len(block)
-            yield rows
-
-    def _odd_row(self, line: str, offset: int) -> Row | None:
-        """None for a blank line. Python's parser takes what Python writes: NaN, and half of a surrogate pair."""
-        if line.isspace():
-            self.skipped_lines += 1
-            return None
-        try:
-            row = json.loads(line)
-            if "\\ud" in line or "\\uD" in line:
-                row = json.loads(_HALF_A_CHARACTER.sub("\ufffd", json.dumps(row, ensure_ascii=False)))
-        except RecursionError:
-            raise self._file.error_at(offset, f"it is nested over {MAX_DEPTH} levels deep. Flatten it.") from None
-        except ValueError as error:
-            reason = printable(getattr(error, "msg", str(error)))
-            raise self._file.error_at(offset, f"not valid JSON ({reason}). Write one object on each line.") from None
-        if not isinstance(row, dict):
-            raise self._file.error_at(offset, "not a JSON object. Write one object on each line, with no array around.")
-        return row
-
-    def _type_of(self, name: str, values: list[Any]) -> pa.DataType:
-        kinds = set(map(type, values)) - {type(None)}
-        if kinds & {dict, list}:
-            if (depth := _depth(values)) > MAX_DEPTH:
-                place = self._file.place
-                raise JobError(f"{place}: {printable(name)!r} is nested over {MAX_DEPTH} levels deep. Flatten it.")
-            return _nested_type(values) if depth <= _MAX_TYPED_DEPTH else pa.json_()
-        if int in kinds and kinds <= {int, float}:
-            largest = max(abs(value) for value in values if type(value) is int)
-            if largest > 2**53:
-                self._too_wide_for_floats.add(name)
-            return pa.json_() if largest >= 2**63 else pa.float64() if float in kinds else pa.int64()
-        return pa.null() if not kinds else _SCALARS[kinds.pop()] if len(kinds) == 1 else pa.json_()
+    def _as_read(self, schema: pa.Schema) -> pa.Schema:
+        """The file's own types, which the caller widens, but for columns that other files make JSON."""
+        return pa.schema([f if isinstance(f.type, pa.JsonType) else self.schema.field(f.name) for f in schema])
 
 
-def _depth(values: list[Any]) -> int:
-    depth = 0
-    while nested := [each.values() if type(each) is dict else each for each in values if type(each) in (dict, list)]:
-        depth, values = depth + 1, list(chain.from_iterable(nested))
-    return depth
+class JsonReader(JsonLinesReader):
+    def _survey(self) -> None:
+        if not holds_array(self._file):
+            self.format = "jsonl"
+            super()._survey()
+            return
+        for rows in ArrayItems(self._file):
+            self._learn(rows)
+
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        if self.format == "jsonl":
+            yield from super().batches(schema)
+            return
+        for rows in ArrayItems(self._file):
+            yield from _batches(rows, self._as_read(schema))
 
 
-def _nested_type(values: list[Any]) -> pa.DataType:
-    """Arrow's type for the values, if they come back from it unchanged and Parquet can hold it."""
+def _record(names: Collection[str], kinds: Collection[Any]) -> type[msgspec.Struct] | None:
+    """A class for rows with these keys, which msgspec handles twice as fast as a dict. It refuses some names."""
+    fields = [(f"field_{number}", kind, None) for number, kind in enumerate(kinds)]
+    spellings = {field[0]: name for field, name in zip(fields, names, strict=True)}
     try:
-        kind = pa.infer_type(values)
-        # Objects used as maps would make a struct with a field for every key in the block.
-        if _fields(kind) < 1000 and "struct<>" not in str(kind):
-            same = _sorted_json(pa.array(values, kind).to_pylist()) == _sorted_json(values)
-            return kind if same else pa.json_()
-    except (pa.ArrowException, OverflowError):
-        pass
-    return pa.json_()
+        return msgspec.defstruct("Record", fields, rename=spellings, forbid_unknown_fields=True, gc=False)
+    except ValueError:
+        return None
 
 
-def _fields(kind: pa.DataType) -> int:
-    """How many fields are nested in a type, at any depth."""
-    return sum(1 + _fields(kind.field(index).type) for index in range(kind.num_fields))
+def _decoder(kinds: dict[str, pa.DataType]) -> msgspec.json.Decoder[Any] | None:
+    """Accepts only rows that leave these types as they are."""
+    if all(kind in _FLAT_TYPES for kind in kinds.values()):
+        record = _record(kinds, [_FLAT_TYPES[kind] for kind in kinds.values()])
+        return msgspec.json.Decoder(record) if record else None
+    return None
 
 
-def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if isinstance(kind, pa.JsonType):
-        return pa.array([None if value is None else to_json(value) for value in values], pa.string()).cast(kind)
-    return pa.array(values, kind)
+def _count_known_rows(block: str, decoder: msgspec.json.Decoder[Any] | None) -> int:
+    """0 unless the decoder accepts every line."""
+    try:
+        return len(list(map(decoder.decode, block.removesuffix("\n").split("\n")))) if decoder else 0
+    except msgspec.DecodeError:
+        return 0
+
+
+def _parsed_by_arrow(block: str, schema: pa.Schema) -> pa.Table | None:
+    """None for what only Arrow refuses, such as a key that an object has twice."""
+    content = block.encode()
+    read = arrow_json.ReadOptions(use_threads=False, block_size=len(content) + 1)
+    parse = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    try:
+        return arrow_json.read_json(pa.BufferReader(content), read, parse)
+    except pa.ArrowException:
+        return None
+
+
+def _batches(rows: list[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    schema = schema or pa.schema({"": pa.json_()})  # a batch needs a column
+    step = max(_CELLS_PER_BATCH // len(schema), 1)
+    for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+        columns = [(field.name, field.type) for field in schema]
+        arrays = [json_array([row.get(name) for row in part], kind) for name, kind in columns]
+        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 class JsonLinesWriter(Writer):
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema) -> None:
         self._stream, self._names = stream, schema.names
+        self._record = _record(self._names, [Any] * len(schema))
+        self._encoder = msgspec.json.Encoder(decimal_format="number")
+
+    def _objects(self, rows: pa.RecordBatch) -> list[Any]:
+        columns = list(map(plain, rows.columns))
+        if self._record:
+            return list(map(self._record, *columns))
+        return [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def write(self, rows: pa.RecordBatch) -> None:
-        cells = zip(*map(plain, rows.columns), strict=True)
-        self._stream.write(b"".join([to_json(dict(zip(self._names, row, strict=True))) + b"\n" for row in cells]))
+        self._stream.write(self._encoder.encode_lines(self._objects(rows)))
 
     def close(self) -> None:
         """Nothing is held back."""
+
+
+class JsonWriter(JsonLinesWriter):
+    """An array, with one object on each line."""
+
+    _has_rows = False
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        if rows.num_rows:
+            self._stream.write(b",\n" if self._has_rows else b"[\n")
+            self._stream.write(b",\n".join(map(to_json, self._objects(rows))))
+            self._has_rows = True
+
+    def close(self) -> None:
+        self._stream.write(b"\n]\n" if self._has_rows else b"[]\n")

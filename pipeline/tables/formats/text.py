@@ -19,8 +19,8 @@ class TextFile:
         self.share_read = 1.0
         """How far into the file the latest block ends."""
 
-    def blocks(self, size: int = BLOCK_CHARS) -> Iterator[str]:
-        """About `size` characters at a time, without a BOM. Every block ends in a line end, the last one too."""
+    def blocks(self, size: int = BLOCK_CHARS, *, whole_lines: bool = True) -> Iterator[str]:
+        """About `size` characters at a time, without a BOM. With `whole_lines`, each block ends in a line end."""
         with self.place.system.open_input_file(self.place.path) as raw:
             size_bytes = raw.size()
             stream = pa.input_stream(raw, compression=self.place.compression)
@@ -28,11 +28,12 @@ class TextFile:
                 with io.TextIOWrapper(stream, self.encoding, newline="") as text:
                     bom = "\ufeff"
                     while block := text.read(size):
-                        block, bom = block.removeprefix(bom) + (rest := text.readline(MAX_ROW_CHARS)), ""
+                        rest = text.readline(MAX_ROW_CHARS) if whole_lines else ""
+                        block, bom = block.removeprefix(bom) + rest, ""
                         if len(rest) == MAX_ROW_CHARS:
                             raise JobError(f"{self.place} has a line of over {MAX_ROW_CHARS:,} characters. Shorten it.")
-                        self.share_read = raw.tell() / size_bytes
-                        yield block if block.endswith(("\n", "\r")) else block + "\n"
+                        self.share_read = raw.tell() / max(size_bytes, 1) or 1.0
+                        yield block if block.endswith(("\n", "\r")) or not whole_lines else block + "\n"
             except UnicodeError as error:
                 raise self.wrong_encoding(printable(str(getattr(error, "reason", error)))) from error
             except LookupError as error:
@@ -44,10 +45,10 @@ class TextFile:
             "Set `input.encoding` to the encoding it was saved in, such as utf-16 or cp1252, or save it as UTF-8."
         )
 
-    def error_at(self, offset: int, problem: str) -> JobError:
+    def error_at(self, offset: int, problem: str, *, whole_lines: bool = True) -> JobError:
         """An error that names the line of a character. Lines are counted only now, to keep reading fast."""
         line = 1
-        for block in self.blocks():
+        for block in self.blocks(whole_lines=whole_lines):
             before = block[:offset]
             line += before.count("\n") + before.count("\r") - before.count("\r\n")
             if (offset := offset - len(block)) <= 0:

@@ -165,8 +165,7 @@ def test_parquet_testing(tmp_path):
     assert len(counts) == 53
     for name, count in counts.items():
         path = FORMATS / "parquet-testing" / name
-        # Spark's file has a date in 9999, which pyarrow's default reads as 1816.
-        given = pq.ParquetFile(path, coerce_int96_timestamp_unit="us" if "int96_from_spark" in name else "ns").read()
+        given = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
         written = pq.read_table(label(path, tmp_path / "out.parquet", state=given.column_names))
         assert written.num_rows == count, name
         for column in given.column_names:

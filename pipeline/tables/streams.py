@@ -1,0 +1,113 @@
+"""An Arrow stream as a source: a DuckDB query, a Polars frame, an Iceberg scan or a database cursor."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from itertools import count
+from typing import IO, Any
+
+import pyarrow as pa
+
+from pipeline.errors import JobError, RunStopped, printable
+from pipeline.job.schema import Job
+from pipeline.tables.batches import split, view_free_schema, without_views
+from pipeline.tables.files.location import location_of
+from pipeline.tables.formats.pandas_index import without_absent_index
+from pipeline.tables.sources import Chunk, Source
+from pipeline.tables.sources.columns import needed_columns
+
+_BATCH_ROWS = 1 << 16
+
+
+def stream_source(job: Job, stream: Any) -> Source:
+    """`stream` is anything with `__arrow_c_stream__`. It is read once, however many passes the run makes."""
+    try:
+        reader = pa.RecordBatchReader.from_stream(stream)
+    except Exception as error:  # the producer raises errors of its own
+        raise JobError(f"`input`: cannot open the Arrow stream: {printable(str(error), 300)}") from error
+    needed = needed_columns(job, reader.schema)
+    names = [name for name in reader.schema.names if name in needed]
+    if twice := [name for name in needed if names.count(name) > 1]:
+        raise JobError(f"`input`: the stream has more than one column named {printable(twice[0])!r}. Rename one.")
+    source = _StreamSource(reader, names)
+    if location_of(job.output.path).ending == ".xlsx":  # Excel's limits are checked in a pass of their own
+        source.will_reread()
+    return source
+
+
+class _StreamSource(Source):
+    def __init__(self, reader: pa.RecordBatchReader, names: list[str]) -> None:
+        schema = pa.schema(map(reader.schema.field, names), reader.schema.metadata)
+        self.schema = without_absent_index(view_free_schema(schema))
+        self._batches = _Replay(_pieces(reader, names))
+
+    def will_reread(self) -> None:
+        self._batches.keep()
+
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
+        rows = 0
+        for number in count():
+            if (batch := self._batches.get(number)) is None:
+                break
+            rows += batch.num_rows
+            yield from map(Chunk, split(batch.select(self.schema.names), max_rows))
+        self.rows_estimate = rows
+
+
+def _pieces(reader: pa.RecordBatchReader, names: list[str]) -> Iterator[pa.RecordBatch]:
+    try:
+        for batch in reader:
+            for start in range(0, batch.num_rows, _BATCH_ROWS):
+                yield from split(without_views(batch.select(names).slice(start, _BATCH_ROWS)), _BATCH_ROWS)
+    except (pa.ArrowException, OSError) as error:
+        reason = printable(str(error), 300).rstrip(".")
+        raise RunStopped(f"The input stream failed: {reason}. Run it again; stored answers are reused.") from error
+
+
+class _Replay:
+    """Batches by number, for any thread. If asked to, it keeps those that have passed in a temporary file."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._lock = threading.Lock()
+        self._taken = 0
+        self._failure: RunStopped | None = None
+        self._spool: IO[bytes] | None = None
+        self._offsets = [0]
+
+    def keep(self) -> None:
+        if self._spool is None and not self._taken:
+            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._spool.close)
+
+    def get(self, number: int) -> pa.RecordBatch | None:
+        """None past the end."""
+        with self._lock:
+            try:
+                if self._failure is None:
+                    return self._kept(number) if number < self._taken else self._take()
+            except RunStopped as error:
+                self._failure = error
+            except OSError as error:
+                self._failure = RunStopped(f"Cannot keep a copy of the input: {error.strerror}. Make room in TMPDIR.")
+            # To a later pass, a stream that has failed would seem to have ended.
+            raise self._failure
+
+    def _take(self) -> pa.RecordBatch | None:
+        if (batch := next(self._batches, None)) is None:
+            return None
+        self._taken += 1
+        if self._spool:
+            self._spool.seek(self._offsets[-1])
+            with pa.ipc.new_stream(self._spool, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as ipc:
+                ipc.write_batch(batch)
+            self._offsets.append(self._spool.tell())
+        return batch
+
+    def _kept(self, number: int) -> pa.RecordBatch:
+        if self._spool is None:
+            raise RuntimeError("A stream was read twice without `will_reread`.")
+        start, end = self._offsets[number : number + 2]
+        self._spool.seek(start)
+        return pa.ipc.open_stream(self._spool.read(end - start)).read_next_batch()
