@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from threading import Lock
 from typing import Any, Self
 
@@ -17,16 +17,13 @@ from pipeline.engine.output.tonight import Written
 from pipeline.errors import RunStopped
 from pipeline.job.schema import Job
 from pipeline.tables import arrays
-from pipeline.tables.files.location import location_of, writing
-from pipeline.tables.files.manifest import Entry, read_manifest
-from pipeline.tables.files.staging import require_bucket
+from pipeline.tables.files.location import writing
 from pipeline.tables.labels.tally import Tally, tally_of, total
 from pipeline.tables.sinks.base import Sink
-from pipeline.tables.sinks.file import FileTarget
-from pipeline.tables.sinks.folder import FolderTarget, SampleFolder, refuse_file
+from pipeline.tables.sinks.folder import FolderTarget
 from pipeline.tables.sinks.memory import MemoryTarget
+from pipeline.tables.sinks.opening import open_target
 from pipeline.tables.sinks.schema import output_schema
-from pipeline.tables.sinks.staged import StagedTables
 from pipeline.tables.sinks.target import Part, StoreMark, Target
 from pipeline.tables.sources import Chunk, Source
 
@@ -60,16 +57,17 @@ class Output:
         self._lock, self._counts_lock = Lock(), Lock()
         self._published_at: str | None = None
         self._judge: Judge | None = None
+        self._stack = ExitStack()
         self._target: Target
-        with ExitStack() as stack:
-            if sink is not None:
-                self._target, self.identity = MemoryTarget(source, sink), ""
-                self.recorded_store: StoreMark = None
-            else:
-                schema = output_schema(job, source.schema, labels_schema)
-                made = entry_for(job, source.schema, schema, recipe=recipe, provider=provider)
-                self._open(stack, schema, made, sample=sample, refresh=refresh)
-            self._close = stack.pop_all().close
+        if sink is not None:
+            self._target = MemoryTarget(source, sink)
+        else:
+            schema = output_schema(job, source.schema, labels_schema)
+            made = entry_for(job, source.schema, schema, recipe=recipe, provider=provider)
+            opening = open_target(job, source, schema, made, sample=sample, refresh=refresh, hold=hold)
+            self._target = self._stack.enter_context(opening)
+        self.identity = self._target.identity
+        self.recorded_store = self._target.recorded_store
         self.source = self._target.source
         """The rows left to label, in order."""
         is_folder = isinstance(self._target, FolderTarget)
@@ -77,35 +75,12 @@ class Output:
         self._part_of = {name: part for part in self._target.parts for name in part.files}
         self._reset()
 
-    def _open(self, stack: ExitStack, schema: pa.Schema, made: Entry, *, sample: bool, refresh: bool) -> None:
-        job, source = self._job, self._input
-        output = location_of(job.output.path)
-        place = output.beside("sample") if sample else output
-        self.identity = place.identity
-        with writing(place):
-            if place.is_folder:
-                refuse_file(place)
-            if self._is_held:
-                tables = stack.enter_context(closing(StagedTables(place)))
-            else:
-                require_bucket(place)
-            if not place.is_folder:
-                self._target = FileTarget(job, source, schema, place, made, is_sample=sample)
-            elif sample:
-                self._target = SampleFolder(job, source, schema, place, made)
-            else:
-                self._target = FolderTarget(job, source, schema, place, made, redo=refresh)
-            self.recorded_store = read_manifest(output).stores.get(job.name) if sample else self._target.recorded_store
-            if self._is_held:
-                self._target.hold(tables)
-                stack.callback(self._target.close)
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._close()
+            self._stack.close()
 
     def _reset(self) -> None:
         with self._counts_lock:

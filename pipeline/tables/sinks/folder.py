@@ -4,14 +4,13 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from msgspec import structs
 from pyarrow import fs
 
-from pipeline.errors import JobError, PipelineError
+from pipeline.errors import PipelineError
 from pipeline.job.schema import Job
 from pipeline.tables.files.access import access_of
 from pipeline.tables.files.listing import InputFile
@@ -37,16 +36,11 @@ def input_memo(job: Job) -> Any:
     return None
 
 
-def refuse_file(place: Location) -> None:
-    if place.is_local and Path(place.path).is_file():
-        raise JobError(f"`output`: {place} is a file. Remove the final /, or name a folder.")
-
-
 class _Folder(Target):
     """What the output shares with its sample: staging the files, and replacing a scratch folder with them."""
 
     def __init__(self, job: Job, source: Source, schema: pa.Schema, place: Location, made: Entry) -> None:
-        super().__init__(str(place))
+        super().__init__(str(place), place.identity)
         self.job, self.place = job, place
         self.made = structs.replace(made, input=input_spellings(job, source.root, place))
         spare_inputs(source, [place / file.name for file in source.files])

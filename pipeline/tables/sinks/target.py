@@ -50,8 +50,8 @@ class Target(ABC):
     has_uncounted_rows = False
     """Whether version 0.1 published here last."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, identity: str) -> None:
+        self.name, self.identity = name, identity
         self.unchanged = Tally()
         """The rows of the input's files that are left alone."""
         self.staying = Tally()
@@ -61,7 +61,7 @@ class Target(ABC):
         self.is_touched = False
 
     def hold(self, tables: StagedTables) -> None:
-        """Start to take rows. The caller makes `tables` before this target, so that no other run outdates its plan."""
+        """Start to take rows."""
         self._tables = tables
 
     def file_of(self, chunk: Chunk) -> str:
