@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.providers.hosted.decoding import NOISE, Answer, Unreadable
-from pipeline.questions import REFUSED, Boolean, Choice, Question, Score
+from pipeline.questions import REFUSED, Asked, Boolean, Choice, Score
 
 Numbers = NDArray[np.float64]
 
@@ -28,7 +28,7 @@ class _Faults(dict[int, str]):
 
 
 class AnswerReader:
-    def __init__(self, question: Question, wire_type: str, *, probabilities_optional: bool) -> None:
+    def __init__(self, question: Asked, wire_type: str, *, probabilities_optional: bool) -> None:
         self.width = question.width
         self._question = question
         self._wire_type = wire_type

@@ -21,7 +21,7 @@ from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.hosted.replies import Landed, ReplyReader
 from pipeline.providers.layouts import Bodies
 from pipeline.providers.tokens import states_tokens
-from pipeline.questions import Choice, Question
+from pipeline.questions import Asked, Choice
 
 _JEV = re.compile(r"(~?typesafe(-ai)?/)?jev(-latest|-preview|-\d[\d.-]*)?", re.IGNORECASE)
 
@@ -34,7 +34,7 @@ class Hosted(Provider):
     probabilities_optional: ClassVar[bool] = False
     request_id_header: ClassVar[str | None] = None
 
-    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Question], limits: Limits) -> None:
+    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Asked], limits: Limits) -> None:
         super().__init__(settings, questions, limits)
         self._url = endpoint_url(settings, self.default_url)
         self.url = str(self._url)
@@ -57,8 +57,8 @@ class Hosted(Provider):
         """Dollars for a million input tokens. None where none is published."""
         return None
 
-    def _wire_form(self, question: Question) -> dict[str, Any]:
-        wire = question.asked() | {"type": question.type.replace("boolean", self.boolean_type)}
+    def _wire_form(self, question: Asked) -> dict[str, Any]:
+        wire: dict[str, Any] = question.asked() | {"type": question.type.replace("boolean", self.boolean_type)}
         if isinstance(question, Choice):
             # Only here, and not in the question's digest, so that answers stored with an empty description are found.
             wire["criteria"] = {option: description or None for option, description in wire["criteria"].items()}

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from pipeline.errors import PassingError, RowError, RunStopped
+from pipeline.errors import PassingError, Rejected, RowError, RunStopped
 from pipeline.providers.hosted.faults import classify
-from pipeline.providers.tokens import state_tokens
+from pipeline.providers.tokens import states_tokens
 from tests.harness import QUESTIONS, shared, texts
 from tests.simulator import expected_answer
 
@@ -43,7 +43,8 @@ def test_one_job_works_on_every_dialect(project, dialect):
     table = pq.read_table(project.output)
     assert table.schema.types[2:] == [
         pa.bool_(), pa.float64(), pa.dictionary(pa.int16(), pa.string()), *[pa.float64()] * 5, pa.int64(),
-        *[pa.float64()] * 4, *[pa.string()] * 4, pa.int64(), pa.int64(), pa.float64(), pa.float64(),
+        pa.dictionary(pa.int16(), pa.string()), *[pa.float64()] * 4,
+        *[pa.string()] * 4, pa.int64(), pa.int64(), pa.float64(), pa.float64(),
     ]  # fmt: skip
     first, *_, blank = project.labeled()
     for name in ("team", "mood"):
@@ -104,7 +105,8 @@ def test_the_plan_is_within_three_percent_of_every_recorded_count(project):
     ],
 )
 def test_scripts_and_digits_count_at_their_own_rates(text, chars_per_token):
-    assert state_tokens(json.dumps(text * 50).encode()) == pytest.approx(50 * len(text) / chars_per_token, rel=0.15)
+    (tokens,) = states_tokens([json.dumps(text * 50).encode()])
+    assert tokens == pytest.approx(50 * len(text) / chars_per_token, rel=0.15)
 
 
 def test_every_recorded_error_gets_its_class(project, quick_retries):
@@ -141,6 +143,18 @@ def gateway(code, message, **metadata):
         (403, gateway(403, "Input was flagged", reasons=["x"]), RowError),
         (403, gateway(403, "HTTP 403: <!DOCTYPE html><html>blocked</html>"), RowError),
         (403, gateway(403, "Key limit exceeded"), RunStopped),
+        (403, gateway(403, "Not for this text", error_type="content_policy_violation"), RowError),
+        (400, gateway(400, "Not for this text", error_type="content_policy_violation"), RowError),
+        *[
+            (400, gateway(400, "Provider returned error", error_type=kind), RowError)
+            for kind in ("context_length_exceeded", "token_limit_exceeded", "string_too_long", "payload_too_large")
+        ],
+        (400, '{"error":"prompt 0 has 9000 tokens; expected 1–8192 (input is never truncated)"}', Rejected),
+        (403, '{"detail":"Not today"}', Rejected),
+        (409, "", Rejected),
+        (422, '{"detail":[{"loc":["body","questions","0_q","instructions","state"],"msg":"bad"}]}', Rejected),
+        (400, '{"error":"questions must contain 1–64 fields"}', RunStopped),
+        (501, '{"error":{"message":"not a decision model"}}', RunStopped),
         (404, '{"detail":"Not Found"}', RunStopped),
         (408, "", PassingError),
         (413, "", RowError),
@@ -176,6 +190,7 @@ def change(name, **fields):
         change("team", probabilities={"billing": 0, "technical": 0, "sales": 0}),
         change("team", probabilities={"billing": 0.9, "technical": 0.9, "sales": 0}),
         change("team", probabilities={"billing": 1}),
+        change("team", choice="sales", probabilities={"billing": 0.96, "technical": 0.02, "sales": 0.02}),
         change("team", confidence="high"),
         change("team", confidence=float("nan")),
     ],
