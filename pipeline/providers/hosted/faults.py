@@ -103,7 +103,8 @@ def classify(
 ) -> PipelineError:
     """The error for a reply that is not a success. It is judged as it came, and only then quoted."""
     refusal = _unwrap(status, body, {})
-    status, said = refusal.status, refusal.said
+    status = refusal.status if refusal.status >= 300 else 502  # an error inside a 200, with no status of its own
+    said = refusal.said
     reason = f"HTTP {status}" if refusal.is_page or not said else f"HTTP {status}, {quote(said)}"
 
     def stop(mend: str) -> RunStopped:
@@ -170,7 +171,7 @@ def _unwrap(status: int, body: str, metadata: dict[str, Any]) -> _Refusal:
             return _unwrap(int(relayed[1]), relayed[2], metadata)
         if status < 300 and isinstance(details.get("code"), int):  # an error inside a 200 carries its own status
             status = details["code"]
-    return _Refusal(status if status >= 300 else 502, _words(details), details, metadata)
+    return _Refusal(status, _words(details), details, metadata)
 
 
 def _words(details: Any) -> str:

@@ -83,7 +83,8 @@ class Hosted(Provider):
         """What carries the calls. `httpx.MockTransport` can stand in."""
         from pipeline.providers.hosted.transport import open_transport  # `plan` needs no native client
 
-        success_headers = [self.request_id_header] if self.request_id_header else ["retry-after"]
+        # A gateway names its calls in the body, but can put an error inside a 200.
+        success_headers = [self.request_id_header or "retry-after"]
         return open_transport(self._url, timeout_s=self.limits.timeout_s, success_headers=success_headers)
 
     async def close(self) -> None:

@@ -164,6 +164,7 @@ def gateway(code, message, **metadata):
         (402, gateway(402, "Busy", limit_source="openrouter_in_flight_budget"), PassingError),
         (402, gateway(402, "Insufficient credits"), RunStopped),
         (200, gateway(502, "Upstream failed"), PassingError),
+        (200, '{"error": {"message": "Upstream failed", "after_s": NaN}}', PassingError),
         (200, gateway(401, "No such key"), RunStopped),
         (400, gateway("model_not_available", "No"), RunStopped),
         (400, gateway("context_length_exceeded", "Too long"), RowError),

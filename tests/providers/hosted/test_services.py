@@ -168,3 +168,13 @@ def test_packed_instructions_still_find_their_own_keys(project, layout):
     project.rows(texts(3000)).set(questions={"urgent": urgent}, packing=layout).run()
     assert project.assert_right() == 3000
     assert project.column("jev_packing").count(layout) > 1500
+
+
+def test_reused_models_are_filled_in_from_the_jobs_own_provider(project):
+    reuse = ["jev-1.13.0", {"model": "old", "url": "http://127.0.0.1:1/"}, {"name": "OpenRouter"}]
+    given = load_job(project.use("typesafe", reuse=reuse).job).provider.reuse
+    assert [(each.name, each.model, each.url) for each in given] == [
+        ("typesafe", "jev-1.13.0", project.sim.url()),
+        ("typesafe", "old", "http://127.0.0.1:1/"),
+        ("openrouter", None, None),
+    ]
