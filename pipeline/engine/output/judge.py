@@ -65,16 +65,17 @@ class Judge:
 
     def _drift_of_new_rows(self, parts: Sequence[Written], tonight: Tally) -> list[Drift]:
         found = list(find_drift(self._job, self._published, tonight))
-        if all(part.only_grew for part in parts):
+        if all(part.only_grew or part.is_mostly_new for part in parts):
             return found
         # Rows that repeat an old state were not counted, and leaving those out can itself move a share.
+        published = shares_of(self._job, self._published)
         replaced = shares_of(self._job, total(part.before for part in parts if part.before))
         written = shares_of(self._job, total(part.rows for part in parts))
         return [
             drift
             for drift in found
             if (key := (drift.question, drift.label)) in replaced
-            if shows_in_totals(drift, replaced[key], written[key])
+            if shows_in_totals(drift, published[key], replaced[key], written[key])
         ]
 
     def _drift_of_replaced_rows(self, parts: Sequence[Written]) -> list[Drift]:

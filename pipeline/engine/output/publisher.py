@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from threading import Lock
 from typing import Any, Self
 
@@ -133,11 +133,19 @@ class Output:
 
     def stopped(self) -> None:
         """The run ends without publishing. The partitions that were published stay so."""
-        with self._lock:
-            self._target.close()
+        with self._lock, suppress(OSError, RunStopped):  # else the next run redoes the latest of them
+            if self._target.is_touched:
+                self._target.stop(self.store_mark())
 
     def publish(self) -> None:
         """Raises RunStopped if the rows are not fit to publish. With pending rows, the table goes beside the output."""
+        try:
+            self._publish()
+        except RunStopped:
+            self.stopped()
+            raise
+
+    def _publish(self) -> None:
         target = self._target
         with self._lock, writing(target.name):
             if self._written.pending:

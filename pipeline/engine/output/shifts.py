@@ -16,7 +16,7 @@ FEW_ROWS = 10
 _FALSE_ALARMS = 0.0001  # for one comparison, however many labels it has
 _LEAST_SHIFT = 0.005
 _LARGE_SHIFT = 0.10
-_CONFIRMING_Z = 3.0
+_CONFIRMING_Z = 4.0
 
 
 class Drift(Struct, frozen=True):
@@ -99,13 +99,14 @@ def _z(old: Share, new: Share) -> float:
     return sqrt(max(0.0, 2 * sum(seen * log(seen / expected) for seen, expected in cells if seen)))
 
 
-def shows_in_totals(drift: Drift, replaced: Share, written: Share) -> bool:
+def shows_in_totals(drift: Drift, published: Share, replaced: Share, written: Share) -> bool:
     """Whether the whole table gained or lost as many rows of the label as a real drift would bring."""
     growth = written.rows - replaced.rows
     surplus = written.hits - replaced.hits - drift.before * growth
     rows_in_and_out = max(drift.rows, 2 * drift.rows - growth)
     share = (drift.before + drift.after) / 2
-    noise = sqrt(rows_in_and_out * share * (1 - share))
+    # The published share is itself an estimate, and its error counts once for each row of growth.
+    noise = sqrt((rows_in_and_out + growth**2 / published.rows) * share * (1 - share))
     if drift.after < drift.before:
         surplus = -surplus
     return surplus > _CONFIRMING_Z * noise

@@ -32,13 +32,17 @@ class Written:
             for label, count in counts.items()
         )
 
+    @property
+    def is_mostly_new(self) -> bool:
+        return 2 * self.newly_answered.rows > self.rows.rows - self.rows.empty
+
     def _old_labels(self, name: str) -> dict[str, int]:
         return _surplus(self.rows.distributions[name], self.newly_answered.distributions.get(name, {}))
 
     def unpublished(self) -> Tally:
-        """Exact for new files and tables that only grew. Otherwise it lacks new rows that repeat an old state."""
+        """Exact for a table that is new, replaced or only grew. A rolling one lacks the new rows with an old state."""
         rows, new, before = self.rows, self.newly_answered, self.before
-        if before is None:
+        if before is None or (self.is_mostly_new and not self.only_grew):
             return rows
         tally = total([new])
         tally.first_errors = rows.first_errors

@@ -1,4 +1,4 @@
-"""Keeping what is written beside an output as private as the output."""
+"""Keeping what is written in or beside an output as private as the output."""
 
 import os
 import stat
@@ -18,40 +18,44 @@ class Access(NamedTuple):
 
     mode: int
     group: int
+    is_for_new_files_only: bool = False
 
 
 def access_of(output: Location) -> Access | None:
-    """Who may read the output. None where it is on S3 or does not exist."""
-    if not output.is_local:
+    """For a file beside the output. None where that is on S3 or does not exist."""
+    if (access := access_within(output)) is None:
         return None
-    try:
-        status = os.stat(output.path)
-        if not stat.S_ISDIR(status.st_mode):
-            return Access(status.st_mode & _READ_AND_WRITE | _OWNER, status.st_gid)
-        table = _first_table(output.path)
-        mode, group = (table.st_mode, table.st_gid) if table else (status.st_mode, status.st_gid)
-    except OSError:
-        return None
-    for may_enter, rights in _CLASSES:
-        if not status.st_mode & may_enter:
-            mode &= ~rights
-    return Access(mode & _READ_AND_WRITE | _OWNER, group)
+    mode = access.mode
+    if os.path.isdir(output.path):
+        for may_enter, rights in _CLASSES:
+            if not os.stat(output.path).st_mode & may_enter:
+                mode &= ~rights
+    return Access(mode, access.group)
 
 
-def _first_table(folder: str) -> os.stat_result | None:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if tables := [name for name in files if not name.startswith((".", "_"))]:
-            return os.stat(os.path.join(parent, min(tables)))
-    return None
+def access_within(output: Location) -> Access | None:
+    """For a new file in the output: what one of its tables allows."""
+    if not output.is_local or (table := _any_table(output.path)) is None:
+        return None
+    status = os.stat(table)
+    return Access(status.st_mode & _READ_AND_WRITE | _OWNER, status.st_gid, is_for_new_files_only=True)
+
+
+def _any_table(path: str) -> str | None:
+    for parent, folders, files in os.walk(path):
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), reverse=True)
+        tables = (os.path.join(parent, name) for name in sorted(files) if not name.startswith((".", "_")))
+        if table := next(filter(os.path.isfile, tables), None):
+            return table
+    return path if os.path.isfile(path) else None
 
 
 def copy_access(staged: Path, replaced: Path, limit: Access | None) -> None:
     """Give a file the mode and group of the one that it replaces, and no more than `limit`."""
-    model = replaced if replaced.is_file() else staged
-    status = model.stat()
+    is_new = not replaced.is_file()
+    status = (staged if is_new else replaced).stat()
     mode, group = stat.S_IMODE(status.st_mode), status.st_gid
-    if limit is not None:
+    if limit and (is_new or not limit.is_for_new_files_only):
         mode, group = mode & limit.mode, limit.group
     if group != staged.stat().st_gid:
         try:

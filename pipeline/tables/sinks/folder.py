@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from pipeline.errors import PipelineError
 from pipeline.job.schema import Job
-from pipeline.tables.files.access import access_of
+from pipeline.tables.files.access import access_of, access_within
 from pipeline.tables.files.listing import InputFile
 from pipeline.tables.files.location import Location, location_of
 from pipeline.tables.files.manifest import Entry, read_manifest
@@ -56,7 +56,7 @@ class _Folder(Target):
     def hold(self, tables: StagedTables) -> None:
         super().hold(tables)
         self._limit = access_of(location_of(self.job.output.path))
-        self._files.hold(tables.staging, self._limit)
+        self._files.hold(tables.staging, access_within(self.place))
 
     def restart(self) -> None:
         self._tables.discard()
@@ -236,7 +236,8 @@ class FolderTarget(_Folder):
             counted[name] = self._mirror.own[name].tally or Tally()
         return super().publish_partial(counted)
 
-    def close(self) -> None:
-        if self._is_announced and self._unpublished:
-            with suppress(OSError):  # what stays announced is redone by the next run
-                self._files.withdraw()
+    def stop(self, store: StoreMark) -> None:
+        if store:
+            self._files.manifest.stores[self.job.name] = store
+        if self._is_announced:
+            self._files.withdraw()

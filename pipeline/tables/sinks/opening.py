@@ -51,5 +51,4 @@ def open_target(
                 target.recorded_store = read_manifest(output).stores.get(job.name)
             if hold:
                 target.hold(tables)
-                stack.callback(target.close)
         yield target

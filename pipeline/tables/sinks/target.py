@@ -91,8 +91,9 @@ class Target(ABC):
     def publish_partial(self, tallies: Mapping[str, Tally]) -> str:
         """Put the table beside the output instead, and return where it is."""
 
-    def close(self) -> None:  # noqa: B027 (a file has nothing to do)
-        """Leave the manifest true. Call it before the tables are closed."""
+    def stop(self, store: StoreMark) -> None:
+        """Record how far a publish got that will not be finished. Only a folder is published in steps."""
+        return
 
 
 def spare_inputs(source: Source, targets: Collection[Location]) -> None:
