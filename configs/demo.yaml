@@ -1,4 +1,4 @@
-# Labels 100 support messages on this machine. It needs no key; the first run downloads a 150 MB model.
+# Labels 100 support messages on this machine. It needs no key; the first run downloads 470 MB of models.
 # For a choice or a score the local model reads only the criteria. See docs/local-model.md.
 name: demo
 input: ../data/tickets.csv

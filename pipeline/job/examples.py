@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 MAX_EXAMPLES = 20_000
+MAX_EXAMPLE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)

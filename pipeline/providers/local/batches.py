@@ -1,22 +1,21 @@
-"""Gathers the token sequences of all open calls into batches of one length, and runs a batch on each core."""
+"""Gathers the rows of all open calls into batches, and answers a batch on each core."""
 
 import asyncio
-import itertools
+import math
 import os
 import threading
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-if TYPE_CHECKING:
-    from pipeline.providers.local.deberta import Deberta
+# Enough rows that many have the same length, and few enough that progress is steady and a stop loses little.
+BATCH_ROWS, BATCH_SECONDS = 512, 3.0
 
-# Enough to spread the cost of fetching the weights from memory, and little enough that Ctrl-C feels immediate.
-BATCH_TOKENS = 512
+Questions = tuple[str, ...]
 
 _blas_lock = threading.Lock()
 _blas_limits: list[threadpool_limits] = []
@@ -40,29 +39,27 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Pair(NamedTuple):
-    turn: int
-    premise: list[int]
-    hypothesis: list[int]
-    result: asyncio.Future[float]
+class _Row(NamedTuple):
+    state: bytes
+    questions: Questions
+    seconds: float
+    result: asyncio.Future[Any]
 
 
 class Batcher:
-    """Runs the model on `threads` threads. Use it from one event loop."""
+    """Calls `answer` on `threads` threads. It gives a result, or an exception, for each state. Use one event loop."""
 
-    def __init__(self, model: "Deberta", threads: int) -> None:
-        self._model = model
-        self._by_length: defaultdict[int, deque[_Pair]] = defaultdict(deque)
-        self._turns = itertools.count()
+    def __init__(self, answer: Callable[[Sequence[bytes], Questions], Sequence[Any]], threads: int) -> None:
+        self._answer, self._threads = answer, threads
+        self._waiting: deque[_Row] = deque()
         self._has_work = asyncio.Event()
         self._pool = ThreadPoolExecutor(threads, "local-model")
         self._workers = [asyncio.create_task(self._work()) for _ in range(threads)]
 
-    def submit(self, premise: list[int], hypothesis: list[int]) -> asyncio.Future[float]:
-        """The result for the two sequences joined. Cancelling it before its turn saves the work."""
-        result: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-        length = self._model.padded_length(len(premise) + len(hypothesis))
-        self._by_length[length].append(_Pair(next(self._turns), premise, hypothesis, result))
+    def submit(self, state: bytes, questions: Questions, seconds: float) -> asyncio.Future[Any]:
+        """`seconds` is a guess at the work. Cancelling the result before its turn saves that work."""
+        result: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Row(state, questions, seconds, result))
         self._has_work.set()
         return result
 
@@ -70,38 +67,51 @@ class Batcher:
         """Cancel every open result, and wait for the batches that have begun."""
         for worker in self._workers:
             worker.cancel()
-        for pair in itertools.chain(*self._by_length.values()):
-            pair.result.cancel()
+        for row in self._waiting:
+            row.result.cancel()
         await asyncio.gather(*self._workers, return_exceptions=True)
         await asyncio.to_thread(self._pool.shutdown)
 
     async def _work(self) -> None:
         while await self._has_work.wait():
-            if not self._by_length:
+            if not self._waiting:
                 self._has_work.clear()
             elif batch := self._take():
                 await self._run(batch)
 
-    def _take(self) -> list[_Pair]:
-        """The pair that has waited longest, so that rows finish steadily, and others of its length."""
-        length, queue = min(self._by_length.items(), key=lambda item: item[1][0].turn)
-        batch = [queue.popleft() for _ in range(min(len(queue), max(1, BATCH_TOKENS // length)))]
-        if not queue:
-            del self._by_length[length]
-        return [pair for pair in batch if not pair.result.done()]
+    def _take(self) -> list[_Row]:
+        """The row that has waited longest and others with its questions, leaving the other threads their share."""
+        most_rows = min(BATCH_ROWS, math.ceil(len(self._waiting) / self._threads))
+        questions, seconds = self._waiting[0].questions, 0.0
+        batch: list[_Row] = []
+        passed_over = []
+        while self._waiting and len(batch) < most_rows and seconds < BATCH_SECONDS:
+            row = self._waiting.popleft()
+            if row.questions != questions:
+                passed_over.append(row)
+            elif not row.result.done():
+                batch.append(row)
+                seconds += row.seconds
+        self._waiting.extendleft(reversed(passed_over))
+        return batch
 
-    async def _run(self, batch: list[_Pair]) -> None:
-        tokens = [pair.premise + pair.hypothesis for pair in batch]
+    async def _run(self, batch: list[_Row]) -> None:
+        work = self._pool.submit(self._answer, [row.state for row in batch], batch[0].questions)
         try:
-            values = await asyncio.wrap_future(self._pool.submit(self._model.log_odds, tokens))
-            for pair, value in zip(batch, values, strict=True):
-                if not pair.result.done():
-                    pair.result.set_result(value)
+            _settle(batch, await asyncio.wrap_future(work))
         except Exception as error:
-            for pair in batch:
-                if not pair.result.done():
-                    pair.result.set_exception(error)
+            _settle(batch, [error] * len(batch))
         finally:
             # Only `close` leaves a result open by now, and its caller must not wait for ever.
-            for pair in batch:
-                pair.result.cancel()
+            for row in batch:
+                row.result.cancel()
+
+
+def _settle(batch: Sequence[_Row], outcomes: Sequence[Any]) -> None:
+    for row, outcome in zip(batch, outcomes, strict=True):
+        if row.result.done():
+            continue
+        if isinstance(outcome, Exception):
+            row.result.set_exception(outcome)
+        else:
+            row.result.set_result(outcome)

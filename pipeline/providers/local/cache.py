@@ -23,7 +23,7 @@ def find(key: str) -> Path | None:
     return None
 
 
-def keep(key: str, content: bytes) -> Path | None:
+def keep(key: str, content: bytes, *, is_private: bool = False) -> Path | None:
     """The file appears whole or not at all. None where the cache cannot be written."""
     file = cache_folder() / f"{key}.{hashlib.sha256(content).hexdigest()[:32]}"
     try:
@@ -31,6 +31,8 @@ def keep(key: str, content: bytes) -> Path | None:
         with tempfile.TemporaryDirectory(dir=file.parent) as staging:
             staged = Path(staging, file.name)
             staged.write_bytes(content)
+            if is_private:
+                staged.chmod(0o600)
             staged.replace(file)
     except OSError:
         return None

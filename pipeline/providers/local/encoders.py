@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from pipeline.providers.local import cache
 from pipeline.providers.local.tokenizer import Tokenizer
-from pipeline.providers.local.weights import Floats, Weights
+from pipeline.providers.local.vectors import Floats, dots, unit
+from pipeline.providers.local.weights import Weights
 
 GRAPH_FORMAT = 1
 """Part of a cached graph's name. Raise it, and `RECIPE`, with any change to graphs.py."""
@@ -41,12 +42,11 @@ _BUCKETS = 256
 
 
 class _Encoder:
-    """Safe to share between threads. Each call runs on its caller's thread alone."""
+    """Safe to share between threads. Once `stopped` is set, a call raises CancelledError before its next batch."""
 
-    def __init__(self, folder: Path, weights: Weights, session: Any) -> None:
+    def __init__(self, folder: Path, weights: Weights, session: Any, stopped: threading.Event) -> None:
         self.tokenizer = Tokenizer(folder / "tokenizer.json")
-        self.stopped = threading.Event()
-        """Once set, a call raises CancelledError before its next batch."""
+        self._stopped = stopped
         self._session = session
         # Most of a model is this table, and a batch reads few of its rows, so it stays on disk and out of the graph.
         self._words = weights.mapped("embeddings.word_embeddings.weight")
@@ -54,7 +54,7 @@ class _Encoder:
     def _vectors(self, sequences: Sequence[Sequence[int]], run: Callable[[Floats], Floats]) -> Floats:
         vectors = np.empty((len(sequences), self._words.shape[1]), np.float32)
         for batch in _batches(sequences):
-            if self.stopped.is_set():
+            if self._stopped.is_set():
                 raise CancelledError
             tokens = np.array([sequences[index] for index in batch])
             vectors[batch] = run(self._words[tokens].astype(np.float32))
@@ -64,20 +64,20 @@ class _Encoder:
 class Entailer(_Encoder):
     """A DeBERTa-v3 entailment model. Raises ValueError for a model of another kind."""
 
-    def __init__(self, folder: Path, version: str) -> None:
+    def __init__(self, folder: Path, version: str, stopped: threading.Event) -> None:
         weights = Weights(folder)
         _check_deberta(weights.config)
         self._entailment = _entailment_index(weights.config)
         self._classifier, self._bias = weights["classifier.weight"], weights["classifier.bias"]
-        super().__init__(folder, weights, _session(weights, version))
+        super().__init__(folder, weights, _session(weights, version), stopped)
 
-    def weigh(self, sequences: Sequence[Sequence[int]]) -> tuple[Floats, Floats]:
-        """For each sequence, the log-odds that its premise entails its hypothesis, and its pooled vector."""
+    def weigh(self, sequences: Sequence[Sequence[int]]) -> Floats:
+        """For each sequence, the log-odds that its premise entails its hypothesis."""
         pooled = self._vectors(sequences, self._run)
-        # Not a matrix product, in which BLAS rounds a row differently by its place.
-        logits = np.einsum("sf,lf->sl", pooled, self._classifier) + self._bias
+        logits = dots(pooled, self._classifier) + self._bias
         others = np.logaddexp.reduce(np.delete(logits, self._entailment, axis=1), axis=1)
-        return logits[:, self._entailment] - others, pooled
+        log_odds: Floats = logits[:, self._entailment] - others
+        return log_odds
 
     def _run(self, embedded: Floats) -> Floats:
         pooled: Floats = self._session.run(None, {"embedded": embedded, **_distances(embedded.shape[1])})[0]
@@ -87,11 +87,11 @@ class Entailer(_Encoder):
 class Embedder(_Encoder):
     """A BERT sentence model with mean pooling."""
 
-    def __init__(self, folder: Path, version: str) -> None:
+    def __init__(self, folder: Path, version: str, stopped: threading.Event) -> None:
         weights = Weights(folder)
         first_segment = weights["embeddings.token_type_embeddings.weight"][0]
         self._positions = weights["embeddings.position_embeddings.weight"] + first_segment
-        super().__init__(folder, weights, _session(weights, version))
+        super().__init__(folder, weights, _session(weights, version), stopped)
 
     def embed(self, sequences: Sequence[Sequence[int]]) -> Floats:
         """A vector of length one for each sequence."""
@@ -101,11 +101,6 @@ class Embedder(_Encoder):
         embedded += self._positions[: embedded.shape[1]]
         means: Floats = self._session.run(None, {"embedded": embedded})[0].mean(axis=1)
         return means
-
-
-def unit(vectors: Floats) -> Floats:
-    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-    return scaled
 
 
 def _batches(sequences: Sequence[Sequence[int]]) -> Iterator[list[int]]:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from pipeline.providers.local.weights import Floats, Weights
+from pipeline.providers.local.vectors import Floats
+from pipeline.providers.local.weights import Weights
 
 # On x86 without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
 _LARGEST_WEIGHT = 63

@@ -5,61 +5,57 @@ score that each example would have got had it been left out. On those honest sco
 handful of weights learns how far to trust them and the model's own verdict, which also calibrates the result.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.providers.local.weights import Floats
+from pipeline.providers.local.vectors import Floats, dots, log_softmax, softmax
+from pipeline.questions import Numbers
 
-Numbers = NDArray[np.float64]
-
-_SHARPNESS = 1.0
-_RIDGE = 0.3
+_SHARPNESS = 2.0
+_RIDGE = 0.2
 # Solving takes the cube of the examples' number, so more are fitted in groups, whose scores are averaged.
-_GROUP_EXAMPLES = 2000
+_GROUP_EXAMPLES = 1500
 # Where examples say little, the weights stay near these: mostly the model's own verdict.
 _USUAL_LIKENESS_WEIGHT, _LIKENESS_WEIGHT_SPREAD = 3.0, 3.0
 _USUAL_VERDICT_WEIGHT, _VERDICT_WEIGHT_SPREAD = 0.7, 0.4
 _BIAS_SPREAD = 1.5
 _NEWTON_STEPS = 50
+_CLOSE_COSINE, _CLOSENESS_WEIGHT = 0.6, 10.0
 
 
 class Head(NamedTuple):
-    """Knows only the labels that have examples, which `labels` lists."""
+    """`labels` lists those that have examples."""
 
     labels: NDArray[np.int64]
     coefficients: Floats
-    """(example, label)"""
+    """(label, example)"""
     weights: Numbers
     """Of likeness, of the model's own verdict, and then a bias for each label."""
 
-    def probabilities(self, likeness: Floats, verdict: Numbers) -> Numbers:
-        """For one row, from its likeness to each example and the model's own logit for each label."""
-        terms = _terms((likeness @ self.coefficients)[None], verdict[None, self.labels])
-        return softmax(_logits(terms, self.weights)[0])
+    def probabilities(self, cosines: Floats, verdicts: Numbers) -> Numbers:
+        """Of every label, from the rows' cosines with the examples and the model's own log-probabilities.
 
-
-def likeness(vectors: Floats, examples: Floats) -> Floats:
-    """The Gaussian kernel, for vectors of length one."""
-    kernel: Floats = np.exp(_SHARPNESS * (vectors @ examples.T - 1))
-    return kernel
-
-
-def softmax(logits: Numbers) -> Numbers:
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    shares: Numbers = weights / weights.sum(axis=-1, keepdims=True)
-    return shares
+        Labels without examples keep the share that the model gives them, unless the row is very like an example.
+        """
+        terms = _terms(dots(_kernel(cosines), self.coefficients), verdicts[:, self.labels])
+        known_share = np.logaddexp.reduce(verdicts[:, self.labels], axis=1, keepdims=True)
+        closeness = np.maximum(cosines.max(axis=1, keepdims=True) - _CLOSE_COSINE, 0)
+        logits = verdicts - _CLOSENESS_WEIGHT * closeness
+        logits[:, self.labels] = known_share + log_softmax(_logits(terms, self.weights))
+        return softmax(logits)
 
 
 def fit_heads(vectors: Floats, questions: list[tuple[NDArray[np.int64], Numbers]]) -> list[Head]:
-    """A head for each question's labels and the model's own logits, all on the same examples, in random order."""
-    groups = np.array_split(np.arange(len(vectors)), -(-len(vectors) // _GROUP_EXAMPLES))
+    """A head for each question's labels and the model's own verdicts, all on the same examples, in random order."""
+    groups = np.array_split(np.arange(len(vectors)), math.ceil(len(vectors) / _GROUP_EXAMPLES))
     targets = [_centred_indicators(labels) for labels, _ in questions]
     coefficients = [np.zeros(target.shape, np.float32) for target in targets]
     held_out = [np.zeros(target.shape) for target in targets]
     for group in groups:
-        kernel = likeness(vectors, vectors[group])
+        kernel = _kernel(vectors @ vectors[group].T)
         inverse = np.linalg.inv(kernel[group] + np.eye(len(group)) * _RIDGE / len(groups))
         for target, fitted, scores in zip(targets, coefficients, held_out, strict=True):
             solution = inverse @ target[group]
@@ -70,8 +66,14 @@ def fit_heads(vectors: Floats, questions: list[tuple[NDArray[np.int64], Numbers]
     heads = []
     for (labels, verdicts), fitted, scores in zip(questions, coefficients, held_out, strict=True):
         known, places = np.unique(labels, return_inverse=True)
-        heads.append(Head(known, fitted, _fit_weights(_terms(scores, verdicts[:, known]), places)))
+        heads.append(Head(known, fitted.T.copy(), _fit_weights(_terms(scores, verdicts[:, known]), places)))
     return heads
+
+
+def _kernel(cosines: Floats) -> Floats:
+    """The Gaussian kernel, for vectors of length one."""
+    kernel: Floats = np.exp(_SHARPNESS * (cosines - 1))
+    return kernel
 
 
 def _centred_indicators(labels: NDArray[np.int64]) -> Numbers:
@@ -86,7 +88,7 @@ def _terms(scores: NDArray[np.floating], verdicts: Numbers) -> Numbers:
 
 
 def _logits(terms: Numbers, weights: Numbers) -> Numbers:
-    return terms @ weights[:2] + weights[2:]
+    return np.asarray(terms[..., 0] * weights[0] + terms[..., 1] * weights[1] + weights[2:])
 
 
 def _fit_weights(terms: Numbers, places: NDArray[np.intp]) -> Numbers:

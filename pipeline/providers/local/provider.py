@@ -1,159 +1,142 @@
-"""An entailment model on this machine's CPU. The state is the premise, and each possible answer a hypothesis."""
+"""Two small models on this machine's CPU. docs/local-model.md says how they answer."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack
 from functools import cached_property
-from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
+import numpy as np
 
-from pipeline.errors import JobError, RowError, printable
+from pipeline.errors import JobError
 from pipeline.job.calls import Limits
+from pipeline.job.examples import Examples
 from pipeline.job.provider import ProviderSettings
-from pipeline.providers.base import Provider, Reply, Request
-from pipeline.providers.local.batches import Batcher, one_blas_thread, usable_cores
-from pipeline.providers.local.files import DEFAULT_MODEL, ModelFiles
-from pipeline.providers.local.hypotheses import RECIPE, answer, hypotheses, readable
-from pipeline.questions import Boolean, Question
-
-if TYPE_CHECKING:
-    from pipeline.providers.local.deberta import Deberta
+from pipeline.providers.base import Effort, Provider, Replies, Reply, Request
+from pipeline.providers.local import cache
+from pipeline.providers.local.batches import BATCH_ROWS, BATCH_SECONDS, Batcher, one_blas_thread, usable_cores
+from pipeline.providers.local.effort import Estimator, RoughCost
+from pipeline.providers.local.files import EMBEDDING_MODEL, ModelFiles, entailment_files
+from pipeline.providers.local.hypotheses import state_text
+from pipeline.providers.local.lessons import plan_lessons, refuse_unanswerable
+from pipeline.providers.local.readings import RECIPE
+from pipeline.providers.local.scorer import Answer, Scorer, heads_key, with_same_examples
+from pipeline.providers.local.texts import MAX_STATE_TOKENS
+from pipeline.questions import Asked
 
 T = TypeVar("T")
 
-MAX_TOKENS = 512
-_MAX_HYPOTHESIS_TOKENS = 448
-# Far more than 512 tokens can spell. Longer text is refused without the cost of tokenizing it.
-_MAX_CHARS = 64 * MAX_TOKENS
+_TYPICAL_STATE_BYTES = 100
+_LEAST_OPEN_ROWS = 16
+_WAIT_FOR_LOADER_S = 2
 
 
 class Local(Provider):
-    """Needs no key and costs nothing. On one machine, an answer depends only on its state and its question."""
+    """Needs no key and costs nothing. On one machine, an answer depends only on its state, question and examples."""
 
     usd_per_million_input_tokens = 0.0
     can_pack = False
     is_paced = False
+    learns = True
 
-    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Question], limits: Limits) -> None:
+    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Asked], limits: Limits) -> None:
         super().__init__(settings, questions, limits)
         _refuse_hosted_settings(settings)
-        self._files = ModelFiles(settings.model or DEFAULT_MODEL)
-        self._hypotheses = {name: hypotheses(question) for name, question in questions.items()}
-        self._refuse_twins()
+        self._entailer, self._embedder = entailment_files(settings.model), ModelFiles(EMBEDDING_MODEL)
         self._resources = AsyncExitStack()
-        self.model = self._files.name
-        texts = [text for groups in self._hypotheses.values() for text in chain(*groups)]
-        self._longest_hypothesis_chars = max(map(len, texts))
-        # Rows with many hypotheses fill batches by themselves, and a stop loses the work done on unfinished rows.
-        self.batch_rows = min(256, max(16, 4096 // len(texts)))
+        self.model = self._entailer.name
+        self._plan(Examples())
+
+    def learn(self, examples: Examples) -> None:
+        """Fitting waits for `open`. Raises JobError for a question that needs examples and has none."""
+        self._plan(examples)
+        refuse_unanswerable(self._lessons)
+
+    def _plan(self, examples: Examples) -> None:
+        self._lessons = plan_lessons(self.questions, examples)
+        self._cost = RoughCost(self._lessons, self._entailer, self._embedder)
+        batch = min(BATCH_ROWS, BATCH_SECONDS / self._cost.seconds(_TYPICAL_STATE_BYTES))
+        # A batch at work on each core, and the next one waiting.
+        self.batch_rows = max(_LEAST_OPEN_ROWS, round(2 * batch * usable_cores()))
 
     @cached_property
     def url(self) -> str:  # type: ignore[override]
         """Names the weights and the recipe, so that a change to either is not served old answers."""
-        return f"local:{self._files.version()}/recipe-{RECIPE}"
+        return f"local:{self._entailer.version}+{self._embedder.version}/recipe-{RECIPE}"
+
+    def answer_key(self, name: str) -> str:
+        return self._lessons[name].key
 
     async def open(self, *, threads: int | None = None) -> None:
+        refuse_unanswerable(self._lessons)
+        stopped = threading.Event()
         async with AsyncExitStack() as resources:
             resources.enter_context(one_blas_thread())
-            model = await _in_daemon_thread(self._load)
-            self._tokens = {name: self._tokenize_hypotheses(name) for name in self.questions}
-            self._batcher = Batcher(model, min(threads or usable_cores(), usable_cores()))
+            scorer = await _in_daemon_thread(
+                lambda: Scorer(self._lessons, self._entailer, self._embedder, self.url, stopped), stopped
+            )
+            self._batcher = Batcher(scorer.answer, min(threads or usable_cores(), usable_cores()))
             resources.push_async_callback(self._batcher.close)
+            resources.callback(stopped.set)
             self._resources = resources.pop_all()
 
+    async def send(self, request: Request) -> Answer:
+        (state,) = request.states
+        answer: Answer = await self._batcher.submit(state, request.questions, self._cost.seconds(len(state)))
+        return answer
+
     async def ask(self, request: Request) -> Reply:
-        endings = [tokens for name in request.questions for tokens in self._tokens[name]]
-        premise = self._tokenize_state(_premise(request), room=MAX_TOKENS - max(map(len, endings)))
-        log_odds = iter(await asyncio.gather(*(self._batcher.submit(premise, ending) for ending in endings)))
-        numbers: list[float] = []
-        for name in request.questions:
-            groups = [list(islice(log_odds, len(group))) for group in self._hypotheses[name]]
-            numbers += answer(self.questions[name], groups)
-        tokens_read = sum(len(premise) + len(ending) for ending in endings)
-        return Reply([numbers], {}, self.model, input_tokens=tokens_read, output_tokens=0, cost_usd=0.0)
+        answer = await self.send(request)
+        tokens = int(answer.tokens_read)
+        return Reply([answer.numbers.tolist()], {}, self.model, input_tokens=tokens, output_tokens=0, cost_usd=0.0)
+
+    def read(self, requests: Sequence[Request], landed: Sequence[Answer]) -> Replies:
+        numbers = np.array([answer.numbers for answer in landed])
+        usage = np.array([[answer.tokens_read, 0.0, 0.0] for answer in landed])
+        return Replies(numbers, {}, {}, [self.model] * len(landed), [None] * len(landed), usage)
 
     async def close(self) -> None:
         await self._resources.aclose()
 
     def body(self, request: Request) -> bytes:
-        asked = {name: list(chain(*self._hypotheses[name])) for name in request.questions}
-        return msgspec.json.encode({"model": self.model, "premise": _premise(request), "hypotheses": asked})
+        readings = {name: self._lessons[name].reading for name in request.questions}
+        asked = {name: reading.hypotheses or reading.phrases for name, reading in readings.items()}
+        (state,) = request.states
+        return msgspec.json.encode({"model": self.model, "premise": state_text(state), "hypotheses": asked})
 
     def fits(self, *, state_tokens: float, question_tokens: float, longest_question_tokens: float) -> bool:
         # The model reads one hypothesis at a time, never a whole question.
-        return state_tokens + self._longest_hypothesis_chars / 4 + 3 <= MAX_TOKENS
+        return state_tokens <= MAX_STATE_TOKENS
 
-    def _refuse_twins(self) -> None:
-        first: dict[tuple[str, ...], str] = {}
-        for name, question in self.questions.items():
-            twin = first.setdefault((question.type, *sorted(chain(*self._hypotheses[name]))), name)
-            if not isinstance(question, Boolean) and question.instructions != self.questions[twin].instructions:
-                raise JobError(
-                    f"`questions.{twin}` and `questions.{name}` differ only in `instructions`. The local model reads "
-                    f"only the `criteria` of a {question.type}, so both would get the same answers. "
-                    "Word each one's criteria so that they say what is asked."
-                )
+    def effort(self, states: Sequence[bytes], questions: tuple[str, ...]) -> Effort:
+        tokens, core_seconds = self._estimator.effort(states, questions)
+        return Effort(tokens, core_seconds / usable_cores())
 
-    def _load(self) -> "Deberta":
-        from tokenizers import Tokenizer
+    def effort_to_open(self) -> Effort:
+        """Of fitting the heads that are not cached yet, which takes one core. Those tokens are on no row."""
+        seconds = 0.0
+        for names in with_same_examples(self._lessons):
+            if not cache.find(heads_key(self.url, [self._lessons[name] for name in names])):
+                seconds += self._estimator.effort(list(self._lessons[names[0]].examples), names).seconds
+        return Effort(0, seconds)
 
-        from pipeline.providers.local.deberta import Deberta
-
-        folder = self._files.fetch()
-        try:
-            model = Deberta(folder)
-            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
-            # A missing weight then shows here, not as a crash on the first row.
-            model.log_odds([self._encode("")])
-        except Exception as error:  # tokenizers and safetensors raise nothing narrower.
-            reason = f"it has no {error}" if isinstance(error, KeyError) else printable(str(error))
-            raise JobError(
-                f"`provider.model`: cannot load {folder}: {reason}. "
-                "It must hold a whole DeBERTa-v3 entailment model, in float16 or float32."
-            ) from error
-        return model
-
-    def _encode(self, text: str) -> list[int]:
-        """[CLS] text [SEP]. A "[SEP]" in the text stays text, and the tokenizer's own truncation is off."""
-        return self._tokenizer.encode(text, encode_special_tokens=True, padding=None, truncation=None).ids
-
-    def _tokenize_hypotheses(self, name: str) -> list[list[int]]:
-        endings = [self._encode(text)[1:] for text in chain(*self._hypotheses[name])]
-        if (longest := max(map(len, endings))) > _MAX_HYPOTHESIS_TOKENS:
-            raise JobError(
-                f"`questions.{name}` has a text of {longest:,} tokens, and the local model reads {MAX_TOKENS} with "
-                f"the state. Shorten its instructions and each criterion to {_MAX_HYPOTHESIS_TOKENS} or fewer."
-            )
-        return endings
-
-    def _tokenize_state(self, text: str, *, room: int) -> list[int]:
-        if len(text) > _MAX_CHARS or len(tokens := self._encode(text)) > room:
-            raise RowError(
-                "too_long",
-                f"the state is longer than the {room} tokens that the local model can read. "
-                f"Set `max_state_chars` to cut it; about {round(room * 3, -2)} suits English",
-            )
-        return tokens
-
-
-def _premise(request: Request) -> str:
-    (state,) = request.states
-    return readable(msgspec.json.decode(state))
+    @cached_property
+    def _estimator(self) -> Estimator:
+        return Estimator(self._lessons, self._entailer, self._embedder)
 
 
 def _refuse_hosted_settings(settings: ProviderSettings) -> None:
-    for key in ("url", "api_key_env", "usd_per_million_input_tokens"):
+    for key in ("url", "api_key_env", "usd_per_million_input_tokens", "options", "headers"):
         if getattr(settings, key):
             raise JobError(
                 f"`provider.{key}` does not apply to `local`, which is free and calls no service. Remove it."
             )
 
 
-def _in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+async def _in_daemon_thread(work: Callable[[], T], stopped: threading.Event) -> T:
     """Like `asyncio.to_thread`, but Ctrl-C does not have to wait for a download to end."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
@@ -165,4 +148,10 @@ def _in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
             result.set_exception(error)
 
     threading.Thread(target=run, name="local-model-load", daemon=True).start()
-    return asyncio.wrap_future(result)
+    try:
+        return await asyncio.wrap_future(result)
+    except asyncio.CancelledError:
+        # A process that exits while a thread is inside onnxruntime may crash.
+        stopped.set()
+        await asyncio.to_thread(wait, [result], _WAIT_FOR_LOADER_S)
+        raise

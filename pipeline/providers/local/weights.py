@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from pipeline.providers.local.vectors import Floats
 
 _TYPES = {"F16": "<f2", "F32": "<f4"}
 
