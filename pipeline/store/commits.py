@@ -4,16 +4,14 @@ A commit writes the run's sums and not what it adds to them. So one that is sent
 it landed, enters nothing twice.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
 from datetime import date
 from math import inf
 
-import numpy as np
 from msgspec import Struct
 
 from pipeline.store import ledger
-from pipeline.store.answers import DIGEST_BYTES, Form, Records, digest_keys
+from pipeline.store.answers import Form, Records
+from pipeline.store.batches import Backlog, Batch
 from pipeline.store.dialects.base import Connection
 from pipeline.store.forms import number_form
 from pipeline.store.ledger import Heading, Line
@@ -56,21 +54,18 @@ class RunWriter:
         self._form_numbers: dict[Form, int] = {}
         self._entered: dict[tuple[date, Heading], Line] = {}
         self._unconfirmed: dict[tuple[date, Heading], Line] = {}
+        self._backlog = self._unconfirmed_backlog = Backlog(run)
 
     def write(self, db: Connection, commit: Commit, today: date) -> Grant:
         """Until `confirm` is called, the next commit is taken to include this one."""
-        by_form: defaultdict[int, list[Records]] = defaultdict(list)
-        for records in commit.records:
-            if records.digests:
-                by_form[self._number(db, records.form)].append(records)
+        new = [Batch.of(self._number(db, each.form), self._run, each) for each in commit.records if each.digests]
         # Lines that may have landed before midnight are written to that day again.
         day = next((day for day, _ in self._unconfirmed), today)
         self._unconfirmed = {
             (day, heading): self._entered.get((day, heading), Line()) + line for heading, line in commit.lines.items()
         }
         with db.transaction(f"budget {self._job}"):
-            for number in sorted(by_form):  # with every writer in one order, no two wait for each other
-                self._save(db, number, by_form[number])
+            self._unconfirmed_backlog = self._backlog.write(db, new, flush=commit.hold is None)
             for (_, heading), line in self._unconfirmed.items():
                 ledger.set_line(db, self._job, day, self._run, commit.price, heading, line)
             ledger.drop_hold(db, self._job, self._run, since=self._first_day)
@@ -79,26 +74,18 @@ class RunWriter:
     def confirm(self) -> None:
         self._entered |= self._unconfirmed
         self._unconfirmed = {}
+        self._backlog = self._unconfirmed_backlog
+
+    def flush(self, db: Connection) -> None:
+        """Put all of the run's records into `answers`."""
+        with db.transaction(f"budget {self._job}"):
+            emptied = self._backlog.write(db, [], flush=True)
+        self._backlog = emptied
 
     def _number(self, db: Connection, form: Form) -> int:
         if form not in self._form_numbers:
             self._form_numbers[form] = number_form(db, form)
         return self._form_numbers[form]
-
-    def _save(self, db: Connection, form: int, batches: Sequence[Records]) -> None:
-        """Of two records for a state, the later stands."""
-        digests = b"".join([digest for batch in batches for digest in batch.digests])
-        request_ids = [request_id for batch in batches for request_id in batch.request_ids]
-        numbers = np.concatenate([batch.numbers for batch in batches], dtype="<f8")
-        _, from_the_end = np.unique(digest_keys(digests)[::-1], return_index=True)
-        order = len(request_ids) - 1 - from_the_end
-        db.save_answers(
-            form,
-            self._run,
-            np.frombuffer(digests, f"V{DIGEST_BYTES}")[order].tobytes(),
-            [request_ids[place] for place in order.tolist()],
-            numbers[order].tobytes(),
-        )
 
     def _grant(self, db: Connection, commit: Commit, today: date) -> Grant:
         left_usd, tightest_cap = inf, ""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pipeline.questions import REFUSED
 from pipeline.store import runs, sums
 from pipeline.store.answers import Form
+from pipeline.store.batches import read_batches
 from pipeline.store.dialects.base import Connection, Damaged
 from pipeline.store.finder import MOST_RECORD_USD
 from pipeline.store.forms import read_forms
@@ -36,6 +37,7 @@ def _find_damage(db: Connection) -> list[str]:
     if findings := db.structural_damage():
         return findings
     # These raise if any JSON in the tables cannot be read.
+    read_batches(db)
     runs.list_runs(db, None)
     sums.sum_ledger(db, ["question"], sums.Scope())
     counts = Counter({what: db.value(f"SELECT count(*) FROM {rows}") for what, rows in _COUNTED.items()})

@@ -1,12 +1,13 @@
 """Looking up the stored records for a batch of states."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.store.answers import DIGEST_BYTES, Form, Found, digest_keys
+from pipeline.store.batches import Batch, read_batches
 from pipeline.store.dialects.base import NO_PLACE, Connection, Damaged, Matches
 from pipeline.store.forms import read_forms
 from pipeline.store.session import Session
@@ -26,7 +27,7 @@ class Finder:
         self._last_form = 0
 
     def find(self, digests: Sequence[bytes]) -> Iterator[Found]:
-        """The records of these distinct states, a form at a time."""
+        """The records of these distinct states, a form at a time. While a run is writing, one may come twice."""
         return iter(self._session.run(partial(self._look_up, digests)) if digests else ())
 
     def _look_up(self, digests: Sequence[bytes], db: Connection) -> list[Found]:
@@ -40,10 +41,14 @@ class Finder:
         order = np.argsort(digest_keys(joined))  # neighbours in the index then share its pages
         in_order = np.frombuffer(joined, f"V{DIGEST_BYTES}")[order].tobytes()
         sizes = {number: 8 * form.width for number, form in self._forms.items()}
-        matches = db.find_answers(in_order, sizes, self._first_run)
-        if matches is None:
-            return []
-        return list(self._by_form(matches, order))
+        # Records move from batches to answers, so reading in this order misses none.
+        batches = [batch for batch in read_batches(db) if self._wants(batch, sizes)]
+        everywhere = [db.find_answers(in_order, sizes, self._first_run), *_match(batches, in_order)]
+        return [found for matches in everywhere if matches is not None for found in self._by_form(matches, order)]
+
+    def _wants(self, batch: Batch, sizes: Mapping[int, int]) -> bool:
+        is_whole = len(batch.numbers) == len(batch.request_ids) * sizes.get(batch.form, 0)
+        return is_whole and batch.run >= self._first_run
 
     def _by_form(self, matches: Matches, order: NDArray[np.int64]) -> Iterator[Found]:
         present, form_of = np.unique(matches.forms, return_inverse=True)
@@ -61,3 +66,15 @@ class Finder:
                 costs_usd = matrix[:, 0]
                 costs_usd[(costs_usd < 0) | (costs_usd > MOST_RECORD_USD)] = np.nan
             yield Found(form, order[matches.places[own]], matches.runs[own], request_ids[own].tolist(), matrix)
+
+
+def _match(batches: Sequence[Batch], digests: bytes) -> Iterator[Matches]:
+    """The records of these batches that are for these digests, which are sorted by key."""
+    keys, wanted = digest_keys(digests), np.frombuffer(digests, f"S{DIGEST_BYTES}")
+    for batch in batches:
+        places = np.searchsorted(keys, digest_keys(batch.digests)).clip(max=len(keys) - 1)
+        is_wanted = wanted[places] == np.frombuffer(batch.digests, f"S{DIGEST_BYTES}")
+        if count := int(is_wanted.sum()):
+            taken = batch.take(np.flatnonzero(is_wanted))
+            forms, runs = np.full(count, batch.form), np.full(count, batch.run)
+            yield Matches(places[is_wanted], forms, runs, taken.request_ids, taken.numbers)

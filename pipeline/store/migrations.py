@@ -67,6 +67,17 @@ MIGRATIONS = [
         cost_tags TEXT NOT NULL      -- JSON
     );
 
+    -- Records on their way into `answers`, a commit's to a row.
+    CREATE TABLE batches (
+        run INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        form INTEGER NOT NULL,
+        digests BLOB NOT NULL,
+        request_ids TEXT NOT NULL,  -- JSON
+        numbers BLOB NOT NULL,
+        PRIMARY KEY (run, number, form)
+    );
+
     -- Spend that counts against a job's caps although its ledger lines were lost.
     CREATE TABLE carried (
         job TEXT NOT NULL,
@@ -78,7 +89,7 @@ MIGRATIONS = [
     """,
 ]
 
-TABLES = ("identity", "jobs", "runs", "run_details", "refreshes", "ledger", "carried", "forms", "answers")
+TABLES = ("identity", "jobs", "runs", "run_details", "refreshes", "ledger", "carried", "forms", "batches", "answers")
 
 
 def statements(step: str) -> list[str]:

@@ -14,7 +14,7 @@ from typing import Self
 from pipeline.clock import Clock
 from pipeline.errors import JobError, RunStopped
 from pipeline.job.schema import Job
-from pipeline.store import allowances, damage, forms, ledger, marks, runs, sums, upkeep
+from pipeline.store import allowances, batches, damage, forms, ledger, marks, runs, sums, upkeep
 from pipeline.store.answers import Form
 from pipeline.store.commits import Commit, Grant, RunWriter
 from pipeline.store.dialects.base import Connection, Database, Row
@@ -114,6 +114,7 @@ class Store:
         self, job: Job, kind: runs.Kind, *, provider: str, refresh_target: str, refresh: bool
     ) -> runs.RunStart:
         now, token = self._clock.utc(), token_hex(16)
+        await self._write(batches.index_leftovers)
         start = await self._write(
             lambda db: runs.enter_run(
                 db, job, kind, now, token=token, provider=provider, target=refresh_target, refresh=refresh
@@ -144,6 +145,7 @@ class Store:
         """Withdraw these questions' answers in this layout, as far as the job has bought and not published them."""
 
         def withdraw(db: Connection) -> None:
+            self._run_writers[run].flush(db)
             forms.retract(db, runs.unpublished_runs(db, job, run), keys, layout)
 
         await self._write(withdraw)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from pipeline.errors import JobError
 from pipeline.store import sums
+from pipeline.store.batches import Batch, index_leftovers, read_batches
 from pipeline.store.dialects.base import Connection, Row
 from pipeline.store.forms import read_forms
 from pipeline.store.migrations import TABLES
@@ -48,7 +49,10 @@ def describe(db: Connection, location: str) -> StoreInfo:
 
 
 def _count_answers(db: Connection, test: str, **values: str) -> Counter[str]:
+    """Those of the runs that pass the test."""
     counts = db.query(f"SELECT form, count(*) FROM answers WHERE {test} GROUP BY form", **values)
+    runs = {run for (run,) in db.query(f"SELECT run FROM batches WHERE {test}", **values)}
+    counts += [(batch.form, _count_unindexed(db, batch)) for batch in read_batches(db) if batch.run in runs]
     forms = read_forms(db)
     by_model: Counter[str] = Counter()
     for number, records in counts:
@@ -57,12 +61,19 @@ def _count_answers(db: Connection, test: str, **values: str) -> Counter[str]:
     return by_model
 
 
+def _count_unindexed(db: Connection, batch: Batch) -> int:
+    records = len(batch.request_ids)
+    indexed = db.find_answers(batch.digests, {batch.form: len(batch.numbers) // records}, first_run=0)
+    return records if indexed is None else records - len(indexed.places)
+
+
 def prune(db: Connection, cutoff: datetime, *, dry_run: bool) -> Pruning:
     """Drop the answers of runs that started by then. The ledger stays whole."""
     bytes_before = db.size_bytes()
     dropped = _count_answers(db, _OLD, cutoff=timestamp(cutoff)).total()
     kept = _count_answers(db, f"NOT {_OLD}", cutoff=timestamp(cutoff)).total()
     if not dry_run:
+        index_leftovers(db)
         _delete_old(db, cutoff)
     return Pruning(dropped, max(0, bytes_before - db.size_bytes()), kept, dry_run)
 

@@ -8,15 +8,17 @@ import pandas as pd
 import pytest
 
 import pipeline
-from pipeline.store import ledger
+from pipeline.clock import Clock
+from pipeline.units import dollars
 from tests.harness import QUESTIONS, command, texts, wait_until
+from tests.store.support import cli
 
-GROUPS = ["day", "month", "job", "run", "model", "question"]
+GROUPS = ["day", "month", "job", "run", "model", "question", "provider", "tag:team"]
 USD_PER_TOKEN = 0.042e-6
 FIRST_NIGHT = datetime(2026, 3, 15, 2, tzinfo=UTC)
 RUN_AT = """
-import sys, datetime, pipeline, pipeline.store.ledger as ledger
-ledger.now = lambda: datetime.datetime.fromisoformat(sys.argv[2])
+import sys, datetime, pipeline, pipeline.clock
+pipeline.clock.Clock.utc = lambda _: datetime.datetime.fromisoformat(sys.argv[2])
 pipeline.run(sys.argv[1])
 """
 WITHOUT_EXTRA = """
@@ -29,7 +31,7 @@ main()
 
 @pytest.fixture
 def at(monkeypatch):
-    return lambda moment: monkeypatch.setattr(ledger, "now", lambda: moment)
+    return lambda moment: monkeypatch.setattr(Clock, "utc", lambda _: moment)
 
 
 def kill_a_run(project, night):
@@ -113,12 +115,15 @@ def test_a_longer_question_bears_more_of_the_cost(project, sim):
     assert short.usd_per_1000_rows + wordy.usd_per_1000_rows == pytest.approx(100 * sim.bill.cost_usd)
 
 
-def test_reuse_shows_as_saved(project, sim):
+def test_reuse_is_shown_for_each_run_and_never_summed_as_a_saving(project, sim):
     project.rows(texts(10)).run()
     project.run()
     first, second = pipeline.costs(by="run").itertuples()
     assert (first.saved_usd, second.cost_usd, second.requests) == (0, 0, 0)
     assert second.saved_usd == pytest.approx(sim.bill.cost_usd)
+    by_day, by_run = cli("costs").text, cli("costs", "--by", "run").text.splitlines()
+    assert "Saved" not in by_day and "Reused" not in by_day.splitlines()[0]
+    assert [line.split()[-1] for line in by_run[:4]] == ["Reused", "-", dollars(sim.bill.cost_usd), "-"]
 
 
 def test_reported_cost_is_apart_and_a_new_price_leaves_history(project, sim):

@@ -53,6 +53,9 @@ class Matches(NamedTuple):
 class Connection(ABC):
     """For one thread at a time. Statements name their values as `:name`."""
 
+    index_slices: int
+    """Over how many commits a batch of records is best spread into the index. A power of two."""
+
     @abstractmethod
     def query(self, sql: str, **values: object) -> list[Row]: ...
 

@@ -47,6 +47,8 @@ _HEAD = np.dtype([("key", ">i8"), ("end", "i8"), ("form", ">i8"), ("run", ">i8")
 
 
 class PostgresConnection(Connection):
+    index_slices = 1  # it logs changed rows, and a whole page only once between checkpoints
+
     def __init__(self, conninfo: str, *, read_only: bool) -> None:
         self._db = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
         self._cursor = psycopg.ClientCursor(self._db)

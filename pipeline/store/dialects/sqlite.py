@@ -29,12 +29,15 @@ from pipeline.store.dialects.base import (
 )
 
 _BUSY_TIMEOUT_S = 0.2  # short, because the session does the waiting and can be told to give up
+_WRITING_CACHE_KIB = 24_000
+_READING_CACHE_KIB = 4000  # look-ups sweep the index, so a cache that cannot hold all of it is only slower
 _LOCKED = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
 _DAMAGED = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR}
 # In WAL mode, NORMAL keeps every commit through a killed process and keeps the file whole through a power cut.
 # Each checkpoint waits for the disk, so they are made rare.
-_WRITING = ("journal_mode = WAL", "synchronous = NORMAL", "wal_autocheckpoint = 16000")
+# Some builds overwrite what is deleted, which doubles the writing; the store holds no row text.
+_WRITING = ("journal_mode = WAL", "synchronous = NORMAL", "wal_autocheckpoint = 16000", "secure_delete = OFF")
 
 
 class SqliteDatabase(Database):
@@ -55,7 +58,7 @@ class SqliteDatabase(Database):
         with filelock.FileLock(self._file.with_suffix(".lock"), timeout=_BUSY_TIMEOUT_S):
             if not self._file.exists():
                 self._create()
-            return self.connect()
+            return self.connect(_WRITING_CACHE_KIB)
 
     def _create(self) -> None:
         """The file appears whole or not at all, so an empty one is always damage."""
@@ -69,13 +72,13 @@ class SqliteDatabase(Database):
         draft.replace(self._file)
         self.was_created = True
 
-    def connect(self) -> Connection:
+    def connect(self, cache_kib: int = _READING_CACHE_KIB) -> Connection:
         if self._file.stat().st_size == 0:
             raise Damaged(f"{self._file.name} has 0 bytes")
         with ExitStack() as on_failure:
             db = on_failure.enter_context(closing(SqliteConnection(self._file, self._access())))
             pending = migrations.pending(db, self.location)
-            db.execute("PRAGMA cache_size = -24000")
+            db.execute(f"PRAGMA cache_size = -{cache_kib}")
             if db.format() <= 0:
                 raise Damaged(f"{self._file.name} has no format number")
             if self._read_only:
@@ -129,12 +132,16 @@ def empty_store() -> Connection:
 class SqliteConnection(Connection):
     """Records move a batch to a statement, because sqlite3 takes the interpreter lock for every row it steps over."""
 
+    index_slices = 32
+
     def __init__(self, file: Path, access: str) -> None:
         self._file = file
         self._locks: dict[str, ExitStack] = {}
         self._db = sqlite3.connect(
             f"{file.as_uri()}?{access}", _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True
         )
+        # Older releases of SQLite end a concatenation at its first zero byte, so numbers go through hexadecimal.
+        self._joins_bytes = self.value("SELECT CAST(group_concat(x'0001', '') AS BLOB)") == b"\0\1"
 
     def query(self, sql: str, **values: object) -> list[Row]:
         return self._db.execute(sql, values).fetchall()
@@ -186,24 +193,25 @@ class SqliteConnection(Connection):
     def save_answers(
         self, form: int, run: int, digests: bytes, request_ids: Sequence[str | None], numbers: bytes
     ) -> None:
-        keyed_ids = list(zip(digest_keys(digests).tolist(), request_ids, strict=True))
         self.execute(
             """INSERT OR REPLACE INTO answers
-               SELECT json_extract(value, '$[0]'), substr(:digests, key * 16 + 9, 8), :form, :run,
-                      json_extract(value, '$[1]'), substr(:numbers, key * :size + 1, :size)
-               FROM json_each(:keyed_ids)""",
+               SELECT CAST(substr(:keys, key * 20 + 1, 20) AS INTEGER), substr(:digests, key * 16 + 9, 8),
+                      :form, :run, value, substr(:numbers, key * :size + 1, :size)
+               FROM json_each(:request_ids)""",
             form=form,
             run=run,
             digests=digests,
-            keyed_ids=json.encode(keyed_ids).decode(),
+            keys=digest_keys(digests).astype("S20").tobytes(),  # in decimal, each padded to the same width
+            request_ids=json.encode(request_ids).decode(),
             numbers=numbers,
             size=len(numbers) // len(request_ids),
         )
 
     def find_answers(self, digests: bytes, sizes: Mapping[int, int], first_run: int) -> Matches | None:
-        ((*lists, request_ids, hexadecimal),) = self.query(
+        joined = "CAST(group_concat(numbers, '') AS BLOB)" if self._joins_bytes else "group_concat(hex(numbers), '')"
+        ((*lists, request_ids, numbers),) = self.query(
             f"""SELECT json_group_array(wanted.key), json_group_array(form), json_group_array(run),
-                       json_group_array(request_id), group_concat(hex(numbers), '')
+                       json_group_array(request_id), {joined}
                 FROM json_each(:keys) AS wanted CROSS JOIN answers ON state = wanted.value
                 WHERE {whole_records(sizes)} AND run >= :first_run
                   AND state_end = substr(:digests, wanted.key * 16 + 9, 8)""",
@@ -211,10 +219,12 @@ class SqliteConnection(Connection):
             digests=digests,
             first_run=first_run,
         )
-        if hexadecimal is None:
+        if numbers is None:
             return None
+        if isinstance(numbers, str):
+            numbers = bytes.fromhex(numbers)
         places, forms, runs = (np.array(json.decode(text, type=list[int]), np.int64) for text in lists)
-        return Matches(places, forms, runs, json.decode(request_ids, type=list[str | None]), bytes.fromhex(hexadecimal))
+        return Matches(places, forms, runs, json.decode(request_ids, type=list[str | None]), numbers)
 
     def try_lock(self, name: str) -> bool:
         file = self._file.with_name(f"{sha256(ascii(name).encode()).hexdigest()[:32]}.lock")
