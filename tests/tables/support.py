@@ -1,11 +1,16 @@
 """Drives a source and a sink the way a run does, with each row's state as its label."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
+from pipeline.cli.main import app
 from pipeline.job.input import Input
 from pipeline.job.loading import build_job
 from pipeline.tables.sinks import open_sink
@@ -68,3 +73,42 @@ def label(input, output, *, sample=False, beside=None, **keys):
 
 def names_in(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def parquet(path, columns, **options):
+    pq.write_table(pa.table(columns), write(path, ""), **options)
+    return path
+
+
+def invoke(*arguments):
+    """The command, in this process. A refusal is raised."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run(project, input, output="out.parquet", **keys):
+    """The summary and the labeled table of a run against the simulator."""
+    summary = project.set(input=input, output=output, **keys).run()
+    return summary, read(project.folder / (output["path"] if isinstance(output, dict) else output))
+
+
+_MEASURED = """
+import sys
+from pipeline.errors import JobError
+from pipeline.job.input import Input
+from pipeline.tables.sources import open_input
+for path in sys.argv[1:]:
+    try:
+        print(sum(chunk.rows.num_rows for chunk in open_input(Input(path=path)).chunks(8192)))
+    except JobError as error:
+        print(error)
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+def read_measured(*paths):
+    """Each file's number of rows or its refusal, and the peak memory in MB of a process that reads them."""
+    if sys.platform != "linux":
+        pytest.skip("peak memory is read from /proc")
+    command = [sys.executable, "-c", _MEASURED, *map(str, paths)]
+    *results, peak_kb = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[2]).splitlines()
+    return results, int(peak_kb) >> 10

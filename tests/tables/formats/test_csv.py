@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pipeline.errors import JobError
 from pipeline.tables.formats.text import BLOCK_CHARS, MAX_ROW_CHARS
 from pipeline.tables.sources import open_source
-from tests.tables.support import FORMATS, job_for, label, needs_shared, read, table_of, write
+from tests.tables.support import FORMATS, job_for, label, needs_shared, read, run, table_of, write
 
 CLEAN = 'id,text,note\n001,"Hello, you",a\n002,5" nail,\n003,"two\nlines",c\n'
 ROWS = [("001", "Hello, you", "a"), ("002", '5" nail', ""), ("003", "two\nlines", "c")]
@@ -225,3 +225,49 @@ def test_messy_exports():
     for name in ["bsdd_units_utf16.csv", "ahca_polls_broken_encoding.csv"]:
         with pytest.raises(JobError, match=rf"{name} is not valid UTF-8.*input\.encoding"):
             read(FORMATS / "messy" / name)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "rows"),
+    [
+        ('id,text\n1,"a"\n', {"quote": "none"}, [("1", '"a"')]),
+        ("id,text\n1,'a, ''b'' \"c'\n", {"quote": "'"}, [("1", "a, 'b' \"c")]),
+        ('id,text\n1,"a\\\\b"\n', {"escape": "\\"}, [("1", "a\\b")]),
+        ('id,text\n1,"a\\\\b"\n', {}, [("1", "a\\\\b")]),
+        ('id\ttext\n1\t"a\n2\tb"\n', {"quote": '"'}, [("1", "a\n2\tb")]),
+        ('id,text\n1,"a\n2,b"\n', {}, [("1", "a\n2,b")]),
+        ("id,text\nNumber,Words\n,\n1,a\n", {"header_rows": 3}, [("1", "a")]),
+        ("x,y\n1,a\n", {"columns": ["id", "text"], "header_rows": 1}, [("1", "a")]),
+        ("Title\n1; a,b,c\n", {"columns": ["id", "text"], "skip_rows": 1}, [("1", " a,b,c")]),
+        ('1\t"a\n2\tb\n', {"columns": ["id", "text"]}, [("1", '"a'), ("2", "b")]),
+        ("a, b\nc\n", {"columns": ["text"]}, [("a, b",), ("c",)]),
+        ("1,a\n2,b\n", {"header_rows": 0}, [("1", "a"), ("2", "b")]),
+    ],
+)
+def test_quotes_and_headers_can_be_set(tmp_path, content, keys, rows):
+    assert cells(read(write(tmp_path / "in.csv", content), **keys)) == rows
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "early", "late", "texts"),
+    [("\t", '"Fine"', '"Never again', ['"Fine"', '"Never again']), (",", '"a\\\\b"', '"9\\""', ["a\\b", '9"'])],
+)
+def test_a_sign_of_the_quoting_at_the_end_holds_for_the_whole_file(tmp_path, delimiter, early, late, texts):
+    rows = ["text", "plain", early, *["x" * 1000] * 1500, late]
+    table = read(write(tmp_path / "in.csv", "".join(f"id{delimiter}{row}\n" for row in rows)))
+    assert [table["text"][row].as_py() for row in (1, -1)] == texts
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('ab ,"\\', min_size=1, max_size=6), max_size=5))
+def test_what_spark_and_a_tsv_without_quoting_hold_reads_back(tmp_path_factory, texts):
+    texts = [*texts, '"say "hi']
+    escaped = ['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]
+    for delimiter, written in [(",", escaped), ("\t", texts)]:
+        content = "".join(f"id{delimiter}{cell}\n" for cell in ["text", *written])
+        assert read(write(tmp_path_factory.getbasetemp() / "odd.csv", content))["text"].to_pylist() == texts
+
+
+def test_short_rows_are_counted_in_the_summary(project):
+    write(project.folder / "in.csv", "id,text,team\n1,Late\n2,Lost,a\n3,Broken\n")
+    assert run(project, "in.csv")[0].short_rows == 2

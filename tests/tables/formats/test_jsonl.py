@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.errors import JobError
 from pipeline.tables.sources import open_source
+from pipeline.tables.values import plain
 from tests.tables.support import job_for, label, read, table_of, write
 
 
@@ -81,3 +82,39 @@ def test_the_deepest_nesting_passes(tmp_path):
     nested = "[" * 100 + '"a"' + "]" * 100
     label(write(tmp_path / "in.jsonl", f'{{"text":{nested}}}'), tmp_path / "out.parquet", max_state_chars=1000)
     assert read(tmp_path / "out.parquet")["label"].to_pylist() == [nested]
+
+
+@pytest.mark.parametrize("late", [0.5, 2**60, "text", True, None, [1]])
+def test_a_late_line_may_change_a_type_or_add_a_key(tmp_path, late):
+    rows = [{"text": "t" * 1000, "n": 1}] * 2200 + [{"text": "b", "n": late}, {"text": "c", "n": 2, "new": 1}]
+    table = read(write(tmp_path / "in.jsonl", lines(rows)))
+    assert (plain(table["n"].combine_chunks())[-3:], table["new"][-1].as_py()) == ([1, late, 2], 1)
+
+
+def test_a_repeated_key_and_odd_names(tmp_path):
+    path = write(tmp_path / "in.jsonl", '{"text": "a", "text": "b", "q\\"\\\\": 1, "": 2}')
+    assert read(label(path, tmp_path / "out.jsonl")).to_pylist() == [{"text": "b", 'q"\\': 1, "": 2, "label": '"b"'}]
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda rows: json.dumps(rows, indent=2), lines])
+def test_a_json_file_holds_an_array_or_lines(tmp_path, dump):
+    rows = [{"text": f'{n} "}},{{" ' + "é" * 1000, "tags": [{"n": n}]} for n in range(300)]
+    path = write(tmp_path / "in.json", "\ufeff\n" + dump(rows))
+    assert read(path).to_pylist() == rows
+    label(path, tmp_path / "out.json")
+    assert [row["tags"] for row in json.loads((tmp_path / "out.json").read_bytes())] == [row["tags"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"text": "a"},\n{"text": "b"}', "line 2: not valid JSON"),
+        ('[{"text": "a"},\n', "the array has no end"),
+        ('[{"text": "a"},\n"b"]', "line 2: not a JSON object"),
+        ('[{"text": "a"}]\n[{"text": "b"}]', "line 2: .*more after the array"),
+        ("[ ]", "is empty"),
+    ],
+)
+def test_a_broken_array_is_an_error_with_its_line(tmp_path, content, message):
+    with pytest.raises(JobError, match=message):
+        read(write(tmp_path / "in.json", content))
