@@ -69,7 +69,7 @@ def test_a_file_without_a_header_names_the_key_that_reads_it(project):
 
 @pytest.mark.parametrize("middle", ["", "\n", "and more\n"])
 def test_a_row_split_by_a_line_break_is_an_error_with_its_line(project, middle):
-    write(project.folder / "in.csv", f"id,text,team\n1,Late,a\n2,It broke\n{middle}at once,b\n")
+    write(project.folder / "in.csv", f"id,text,shop\n1,Late,a\n2,It broke\n{middle}at once,b\n")
     with pytest.raises(JobError, match=r"line 3: .*add up to one row"):
         run(project, "in.csv")
     assert project.sim.calls == 0
@@ -141,6 +141,7 @@ def shared_case(project, name, **input):
     shutil.copytree(shared(f"cases/{name}"), project.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     project.folder.chmod(0o700)
     job = YAML(typ="safe").load(project.job)
+    project.set(questions=job["questions"])
     return run(project, {"path": job["input"], **input} if input else job["input"], job["output"], state=job["state"])
 
 

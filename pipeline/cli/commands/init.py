@@ -32,7 +32,9 @@ def init(
     if as_json:
         print_json({"job": str(output.absolute()), "columns": preview.columns, "rows": preview.rows})
     else:
-        header, *rows = ([printable(cell, 40) for cell in row[:_SHOWN_COLUMNS]] for row in [preview.columns, *preview.rows])
+        header, *rows = (
+            [printable(cell, 40) for cell in row[:_SHOWN_COLUMNS]] for row in [preview.columns, *preview.rows]
+        )
         say("\n".join(line.rstrip() for line in table(header, rows, keys=len(header)).splitlines()), sys.stdout)
     for note in preview.notes:
         say(note, sys.stderr)

@@ -85,7 +85,9 @@ def write_starter(input: str, file: Path, *, provider: str, settings: dict[str, 
         settings = settings | {"columns": [f"column_{number + 1}" for number in range(stored)]}
         source = open_input(Input(path=path, **settings))
         head = _first_rows(source)
-        notes.append("The first row looks like data. Name the columns in `input.columns`, or remove it if that is wrong.")
+        notes.append(
+            "The first row looks like data. Name the columns in `input.columns`, or remove it if that is wrong."
+        )
     _save(file, _job_text(_from_job_folder(path, file), settings, head, file.stem, provider))
     rows = [list(row) for row in zip(*_texts(head.slice(0, _SHOWN_ROWS)), strict=True)]
     return Preview(head.schema.names, rows, notes + source.notes)
@@ -161,5 +163,7 @@ def _wordiest_column(head: pa.RecordBatch) -> tuple[str, int]:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
         is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
         texts[field.name] = list(filter(None, plain(head[field.name]))) if is_text else []
+    if len(texts) > 1:
+        texts.pop("", None)  # a job cannot name it
     best = max(texts, key=lambda name: sum(len(text.encode()) + 10 * text.count(" ") for text in set(texts[name])))
     return best, max(map(len, texts[best]), default=0)

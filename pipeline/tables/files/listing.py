@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -103,7 +103,9 @@ class Listing:
             time.sleep(min(max(newest_s + 1 - time.time(), 0), 1))
 
 
-def list_files(place: Location, *, format: str | None = None, outputs: Sequence[Location] = ()) -> Listing:
+def list_files(
+    place: Location, *, format: str | None = None, outputs: Sequence[Location] = (), without: Collection[str] = ()
+) -> Listing:
     """A folder or glob leaves out `outputs`, hidden files, and endings that are not its to read."""
     with reading(place):
         if (info := _info(place)).is_file:
@@ -121,7 +123,7 @@ def list_files(place: Location, *, format: str | None = None, outputs: Sequence[
         ours = _prefixes(root, outputs)
         files, hidden = [], []
         for name, info in sorted(found.items()):
-            if info.type == fs.FileType.Directory or f"{name}/".startswith(ours):
+            if info.type == fs.FileType.Directory or f"{name}/".startswith(ours) or name in without:
                 continue
             if info.type == fs.FileType.NotFound and _may_match(name.split("/"), pattern):
                 raise JobError(f"The input holds {root / name}, a link that leads nowhere. Mend or remove it.")

@@ -26,12 +26,13 @@ def find_header(rows: Rows, expected: Collection[str]) -> tuple[int, bool]:
         if names_one_of(rows[at], expected) and (is_set_apart or _is_below_wide_title(rows, at, expected)):
             return at, True
     widest = widths.index(max(widths))
-    if widest in candidates[1:] and not widths[widest - 1]:
+    if widest in candidates[1:] and not widths[widest - 1] and not _NUMBER.fullmatch(rows[widest][0]):
         return widest, False
     at = next((at for at in candidates if widths[at] > 1), candidates[0])
     # Between a title and the names there may be a row with gaps, such as one that numbers some columns.
-    if at > candidates[0] and widest == at + 1 and not all(rows[at]) and _is_all_words(rows[widest]):
-        return widest, False
+    below = rows[at + 1] if at + 1 < len(rows) else ()
+    if at > candidates[0] and not all(rows[at][1:]) and len(below) == max(widths) and _is_all_words(below):
+        return at + 1, False
     return at, False
 
 

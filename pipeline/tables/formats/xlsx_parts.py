@@ -35,14 +35,14 @@ class Package:
 
     def __init__(self, archive: zipfile.ZipFile, shown_as: str) -> None:
         self._archive, self.shown_as = archive, shown_as
-        book = next(path for kind, path in self._links("").values() if kind == "officeDocument")
+        book = dict(self._links("").values())["officeDocument"]
         links = self._links(book)
         self._parts = dict(links.values())
         self.sheets: dict[str, str] = {}
         elements = self._elements(book)
         for tag, attributes in sorted(elements, key=lambda each: each[1].get("state", "visible") != "visible"):
             if tag == "sheet":
-                kind, path = links[next(value for key, value in attributes.items() if key.endswith(":id"))]
+                kind, path = links[{local_name(key): value for key, value in attributes.items()}["id"]]
                 if kind == "worksheet":
                     self.sheets[unescaped(attributes["name"])] = path
         self._is_1904 = any(attributes.get("date1904") in ("1", "true") for _, attributes in elements)

@@ -19,9 +19,12 @@ __all__ = ["Chunk", "Source", "find_column", "open_input", "open_source"]
 _TYPED_BY_CELL = (".xlsx", ".json", ".jsonl", ".ndjson")
 
 
-def open_input(input: Input, *, columns: Collection[str] | None = None) -> Source:
-    """Any table on disk or S3. With `columns`, only those are read; they match loosely and may be absent."""
-    listing = list_files(location_of(input.path), format=input.format)
+def open_input(input: Input, *, columns: Collection[str] | None = None, without: Collection[str] = ()) -> Source:
+    """Any table on disk or S3, `without` the files of these names.
+
+    With `columns`, only those are read; they match loosely and may be absent.
+    """
+    listing = list_files(location_of(input.path), format=input.format, without=without)
     return _open(listing, Catalog(input, columns or ()), columns)
 
 

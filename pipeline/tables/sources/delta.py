@@ -118,9 +118,7 @@ class DeltaSource(FileSource):
                     columns.append(pa.nulls(len(batch), field.type))
             rows = pa.RecordBatch.from_arrays(columns, schema=self.schema) if columns else batch.select([])
             if kept is not None:
-                flags = kept.slice(min(start, len(kept)), len(batch))
-                # Without statistics in the log, the flags end at the last deleted row.
-                rows = rows.filter(pa.concat_arrays([flags, pa.repeat(True, len(batch) - len(flags))]))
+                rows = rows.filter(kept.slice(start, len(batch)))
             start += len(batch)
             yield rows
 

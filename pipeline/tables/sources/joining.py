@@ -30,7 +30,7 @@ class Join:
         """For each file, its own name for each column that it has."""
         last: tuple[pa.Schema, Mapping[str, str]] | None = None
         for file, schema in schemas:
-            if last is None or not schema.equals(last[0]):
+            if last is None or not schema.equals(last[0], check_metadata=True):
                 last = schema, self._add(file, schema)
             self.own_names[file.name] = last[1]
         fields = [

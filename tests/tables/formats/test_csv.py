@@ -269,5 +269,5 @@ def test_what_spark_and_a_tsv_without_quoting_hold_reads_back(tmp_path_factory, 
 
 
 def test_short_rows_are_counted_in_the_summary(project):
-    write(project.folder / "in.csv", "id,text,team\n1,Late\n2,Lost,a\n3,Broken\n")
+    write(project.folder / "in.csv", "id,text,shop\n1,Late\n2,Lost,a\n3,Broken\n")
     assert run(project, "in.csv")[0].short_rows == 2

@@ -18,7 +18,8 @@ from tests.tables.support import invoke, parquet, read, run, write
 
 HEADER = ("id", "text", "price", "paid", "day", "at", "clock", "took", "mixed")
 ROWS = [
-    ("007", "Late & <lost>\n again ", 19.99, True, date(2026, 3, 1), datetime(2026, 3, 1, 9, 30, 5), time(9, 30), timedelta(hours=30), 5),
+    ("007", "Late & <lost>\n again ", 19.99, True, date(2026, 3, 1), datetime(2026, 3, 1, 9, 30, 5),
+     time(9, 30), timedelta(hours=30), 5),
     ("1e3", "=1+1", 20, False, date(1999, 12, 31), datetime(2026, 3, 2), time(0, 0, 1), timedelta(minutes=5), "n/a"),
     ("#N/A", "Grüße 🙂", None, None, None, None, None, None, date(2026, 3, 1)),
 ]  # fmt: skip
@@ -27,7 +28,10 @@ ROWS = [
 def workbook(path, *rows, epoch=None, **other_sheets):
     book = Workbook()
     book.epoch = epoch or book.epoch
-    for sheet, content in [(book.active, rows), *((book.create_sheet(name), each) for name, each in other_sheets.items())]:
+    for sheet, content in [
+        (book.active, rows),
+        *((book.create_sheet(name), each) for name, each in other_sheets.items()),
+    ]:
         for row in content:
             sheet.append(row)
         for cell in (cell for row in sheet.rows for cell in row if isinstance(cell.value, str)):
@@ -90,7 +94,9 @@ def test_what_excel_would_change_is_written_as_text(project):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.lists(st.sampled_from(["_x000D_", "_x0041", "_", *"\0\r\n\t &<'\"=é🙂\uffff"]), min_size=1), min_size=1))
+@given(
+    st.lists(st.lists(st.sampled_from(["_x000D_", "_x0041", "_", *"\0\r\n\t &<'\"=é🙂\uffff"]), min_size=1), min_size=1)
+)
 def test_any_text_reads_back(tmp_path_factory, pieces):
     rows, path = pa.record_batch({"text": list(map("".join, pieces))}), tmp_path_factory.getbasetemp() / "any.xlsx"
     with pa.OSFile(str(path), "wb") as stream:

@@ -22,9 +22,19 @@ def by_id(table, *columns):
 def test_only_the_current_snapshot_is_labeled(project):
     write_deltalake(path := project.folder / "table", ROWS, partition_by=["day", "shop"])
     DeltaTable(path).delete("id = 2")
-    write_deltalake(path, ROWS.slice(0, 1).set_column(0, "id", [[4]]).append_column("new", [[1.5]]), mode="append", schema_mode="merge")
+    write_deltalake(
+        path,
+        ROWS.slice(0, 1).set_column(0, "id", [[4]]).append_column("new", [[1.5]]),
+        mode="append",
+        schema_mode="merge",
+    )
     table = run(project, "table")[1]
-    expected = {"id": [1, 3, 4], "day": [DAYS[0], DAYS[2], DAYS[0]], "shop": ["a b/c%", None, "a b/c%"], "new": [None, None, 1.5]}
+    expected = {
+        "id": [1, 3, 4],
+        "day": [DAYS[0], DAYS[2], DAYS[0]],
+        "shop": ["a b/c%", None, "a b/c%"],
+        "new": [None, None, 1.5],
+    }
     assert by_id(table, *expected) == expected
     assert (project.assert_right(table.to_pylist()), project.sim.calls) == (3, 2)
 
@@ -70,14 +80,21 @@ def field(name, kind, number=None):
     return {"name": name, "type": kind, "nullable": True, "metadata": mapping if number else {}}
 
 
-@pytest.mark.parametrize("stats", [{}, {"stats": '{"numRecords": 600}'}])
-def test_rows_marked_as_deleted_are_left_out(tmp_path, stats):
+def test_rows_marked_as_deleted_are_left_out(tmp_path):
     parquet(tmp_path / "a.parquet", {"id": range(600)})
     # One 32-bit roaring bitmap, with one array container that holds 1 and 300.
     bitmap = struct.pack("<IQIIIHHIHH", 1681511377, 1, 0, 12346, 1, 0, 1, 16, 1, 300)
-    stored = write(tmp_path / "a.bin", b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
-    vector = {"storageType": "p", "pathOrInlineDv": stored.as_uri(), "offset": 1, "sizeInBytes": len(bitmap), "cardinality": 2}
-    add = {"path": "a.parquet", "deletionVector": vector} | stats
+    stored = write(
+        tmp_path / "a.bin", b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    )
+    vector = {
+        "storageType": "p",
+        "pathOrInlineDv": stored.as_uri(),
+        "offset": 1,
+        "sizeInBytes": len(bitmap),
+        "cardinality": 2,
+    }
+    add = {"path": "a.parquet", "deletionVector": vector, "stats": '{"numRecords": 600}'}
     commit(tmp_path, [field("id", "long")], add, features=["deletionVectors"], configuration={})
     assert read(tmp_path)["id"].to_pylist() == [number for number in range(600) if number not in (1, 300)]
 

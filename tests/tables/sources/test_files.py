@@ -81,7 +81,10 @@ def two_files(folder, one, other):
     ],
 )
 def test_types_are_widened_where_no_value_changes(tmp_path, one, other):
-    assert read(two_files(tmp_path, one, other))["n"].to_pylist() == [*pa.array(one).tolist(), *pa.array(other).tolist()]
+    assert read(two_files(tmp_path, one, other))["n"].to_pylist() == [
+        *pa.array(one).tolist(),
+        *pa.array(other).tolist(),
+    ]
 
 
 @pytest.mark.parametrize(
