@@ -13,7 +13,10 @@ from typer.testing import CliRunner
 from pipeline.cli.main import app
 from pipeline.job.input import Input
 from pipeline.job.loading import build_job
-from pipeline.tables.sinks import open_sink
+from pipeline.tables.files.location import writing
+from pipeline.tables.files.manifest import Entry
+from pipeline.tables.sinks.opening import open_target
+from pipeline.tables.sinks.schema import output_schema
 from pipeline.tables.sources import open_input, open_source
 from pipeline.tables.states import encode_states
 
@@ -56,6 +59,11 @@ def states(table, state="text", **keys):
     return [None if each is None else json.loads(each) for each in encoded]
 
 
+def open_sink(job, source, labels, *, sample=False):
+    schema = output_schema(job, source.schema, labels)
+    return open_target(job, source, schema, Entry(job=job.name), sample=sample, refresh=True)
+
+
 def fill(sink, source, job):
     for chunk in source.chunks(1000):
         sink.write(
@@ -66,9 +74,12 @@ def fill(sink, source, job):
 def label(input, output, *, sample=False, beside=None, **keys):
     job = job_for(input, output, **keys)
     source = open_source(job)
-    with open_sink(job, source, LABELS, beside="sample" if sample else None) as sink:
+    with open_sink(job, source, LABELS, sample=sample) as sink, writing(sink.name):
         fill(sink, source, job)
-        return sink.publish(beside=beside)
+        if beside:
+            return sink.publish_partial({})
+        sink.publish({}, None)
+        return sink.name
 
 
 def names_in(folder):

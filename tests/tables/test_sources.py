@@ -122,15 +122,15 @@ def test_the_plain_path_loads_no_heavy_module(tmp_path):
     script = """
 import sys
 import pyarrow as pa
-from pipeline.tables import sinks, sources, states
-from tests.tables.support import LABELS, job_for
+from pipeline.tables import sources, states
+from tests.tables.support import LABELS, job_for, open_sink
 for job in [job_for("in", "a.parquet"), job_for("a.parquet", {"path": "b.csv", "keep": ["day"]})]:
     source = sources.open_source(job)
-    with sinks.open_sink(job, source, LABELS) as sink:
+    with open_sink(job, source, LABELS) as sink:
         for chunk in source.chunks(10):
             states.encode_states(chunk.rows, job)
             sink.write(chunk, pa.RecordBatch.from_arrays([pa.nulls(1, pa.string())], schema=LABELS))
-        sink.publish()
+        sink.publish({}, None)
 print([name for name in ("pandas", "pyarrow.dataset") if name in sys.modules])
 """
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.errors import JobError
 from pipeline.job.input import Input
-from pipeline.tables.formats.csv_cells import LINE_END, NO_DELIMITER, BadQuote, Dialect, filled
+from pipeline.tables.formats.csv_cells import LINE_END, MAX_CELLS, NO_DELIMITER, BadQuote, Dialect, filled
 from pipeline.tables.formats.headers import SAMPLE_ROWS, column_names, find_header, header_height, names_one_of
 
 _DELIMITERS = ",\t;|"
@@ -146,6 +146,8 @@ def _read(text: str, start: int, dialect: Dialect, settings: Input, expected: Co
             seen += bool(filled(cells))
         else:
             offsets[-1] = start
+        if len(cells) > MAX_CELLS:
+            break
     texts = [[_name(cell, dialect) for cell in row[: filled(row)]] for row in rows]
     if not any(texts):
         return None

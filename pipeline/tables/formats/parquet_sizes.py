@@ -12,7 +12,7 @@ from pipeline.tables.files.location import Location
 MAX_BATCH_ROWS = 8192
 MAX_EXPANSION = 1000
 MAX_ROW_BYTES = 32 << 20
-MAX_COLUMN_BYTES = 128 << 20
+MAX_COLUMN_BYTES = 64 << 20
 """Past one of these sizes, a column of a row group is refused if it also expands over MAX_EXPANSION times."""
 
 _BATCH_BYTES = 32 << 20
@@ -39,6 +39,7 @@ class GroupSize:
             value_bytes = max(file.schema.column(leaf).length, _VALUE_BYTES)
             list_bytes = value_bytes * max(chunk.num_values - rows, 0)
             _check(place, chunk, page_bytes + list_bytes, MAX_COLUMN_BYTES)
+            _check(place, chunk, page_bytes // rows, MAX_ROW_BYTES)
             if chunk.physical_type == "BYTE_ARRAY" and page_bytes * chunk.num_values > _BATCH_BYTES:
                 if "DELTA_BYTE_ARRAY" in chunk.encodings:  # each value may repeat all of the one before it
                     unseen_bytes += page_bytes

@@ -9,9 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.errors import JobError, RunStopped
-from pipeline.tables.sinks import open_sink
 from pipeline.tables.sources import open_source
-from tests.tables.support import FORMATS, LABELS, fill, job_for, label, needs_shared, read, table_of, write
+from tests.tables.support import FORMATS, LABELS, fill, job_for, label, needs_shared, open_sink, read, table_of, write
 
 TYPED = pa.table(
     {
@@ -119,7 +118,7 @@ def test_in_place_does_not_publish_over_a_changed_file(data):
         fill(sink, source, job)
         pq.write_table(pa.table({"text": ["new"]}), data)
         with pytest.raises(RunStopped, match="changed during the run"):
-            sink.publish()
+            sink.publish({}, None)
     assert read(data).to_pylist() == [{"text": "new"}]
     assert os.listdir(data.parent) == [data.name]
 
