@@ -19,9 +19,10 @@ def needed_columns(job: Job, header: pa.Schema, advice: str = "") -> set[str]:
     """As the input spells them. Refuses a job that names a column which is not there, adding `advice`."""
     named = [("state", name) for name in job.state_fields.values()]
     named += [("output.keep", name) for name in job.output.keep or ()]
+    golds = {} if job.examples else gold_columns(job.gold)  # with examples, gold may name their columns alone
     try:
         needed = {find_column(header, name, key) for key, name in named}
-        for question, name in gold_columns(job.gold).items():
+        for question, name in golds.items():
             find_column(header, name, f"gold.{question}")
     except JobError as error:
         raise JobError(f"{error}{advice}") from None
