@@ -49,7 +49,7 @@ def test_the_first_batch_does_not_decide_the_schema(project, first):
 def test_a_header_only_file_gives_the_full_schema(project):
     project.rows(texts(1)).run()
     usual = pq.read_schema(project.output)
-    project.rows([]).run()
+    project.rows([]).set(output={"path": "out/rows.parquet", "allow_empty": True}).run()
     assert (pq.read_schema(project.output), project.labeled()) == (usual, [])
 
 

@@ -1,9 +1,8 @@
 import pytest
 
 from pipeline.errors import JobError, RunStopped
-from pipeline.tables.sinks import open_sink
 from pipeline.tables.sources import open_source
-from tests.tables.support import LABELS, job_for, label, read, write
+from tests.tables.support import LABELS, job_for, label, open_sink, read, write
 
 
 def keys_in(bucket, prefix):
@@ -30,7 +29,7 @@ def test_a_partitioned_folder_is_mirrored(bucket, pattern):
     source, output = f"s3://{bucket.name}/{pattern}", f"s3://{bucket.name}/in/out/"
     assert read(label(source, output)).select(["text", "day"]).to_pydict() == {"text": ["t1", "t2"], "day": ["1", "2"]}
     bucket.Object("in/day=1/p.csv").delete()
-    label(source, output)
+    label(source, {"path": output, "when_input_gone": "delete"})
     assert keys_in(bucket, "in/out") == ["in/out/_SUCCESS", "in/out/_jev_manifest", "in/out/day=2/p.csv"]
 
 
