@@ -10,12 +10,14 @@ from . import sections
 from .accuracy import accuracy
 from .cluster import cluster
 from .harness import Bench, RunFailed, serve
+from .lake import lake
 from .packing import auto, auto_seeds
 from .surface import surface
 
 SECTIONS = sections.SECTIONS | {
     "auto": auto,
     "auto-seeds": auto_seeds,
+    "lake": lake,
     "cluster": cluster,
     "surface": surface,
     "accuracy": accuracy,
