@@ -39,6 +39,7 @@ class Store:
         self.location = database.location
         """The folder or URL, without any password."""
         self.was_created = database.was_created
+        self.is_remote = database.is_remote
         self.exists = db is not None
         self.read_only = read_only
         self._clock = clock

@@ -21,6 +21,7 @@ _GONE = (
     server_errors.AdminShutdown,
     server_errors.CrashShutdown,
     server_errors.CannotConnectNow,
+    server_errors.IdleSessionTimeout,
     server_errors.IdleInTransactionSessionTimeout,
 )
 _DAMAGED = (
