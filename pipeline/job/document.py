@@ -17,6 +17,7 @@ MAX_DEPTH = 40
 _NODE_CHARS = 16  # so that an alias bomb of empty lists is caught too
 # The parser quotes an alias or a tag that it does not know, which may be a secret that starts with * or !.
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)) .*", re.DOTALL)
+_NO_BREAK_SPACE = re.compile(r"^ *(?:-|[\w-]+:)?\u00a0", re.MULTILINE)
 
 
 def read_document(file: Path, keys: Keys = ()) -> Any:
@@ -41,6 +42,12 @@ def read_document(file: Path, keys: Keys = ()) -> Any:
         raise JobError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if found := _NO_BREAK_SPACE.search(text):
+            line_number = text.count("\n", 0, found.end()) + 1
+            raise JobError(
+                f"{file}, line {line_number}: a no-break space, as pasted from a web page, stands where YAML needs a "
+                "plain one. Type it again."
+            ) from None
         problem = printable(_QUOTED_WORD.sub("", str(error.problem)))
         raise JobError(
             f"{file}{line}: not valid YAML ({problem}). Indent with spaces, and put quotes around text that "

@@ -67,6 +67,7 @@ def plan(project):
         (JOB.replace("typesafe", "local") + "packing: shared", "`packing` does not apply"),
         (JOB + "gold: {q: text}", "also in `state`"),
         (JOB + "\tname: x", "line 7: not valid YAML"),
+        (JOB.replace("state: ", "state:\u00a0"), "line 2: a no-break space"),
         ("", "not a job file"),
         (JOB + "#" * (1 << 20), "too large"),
         (JOB + "name: " + "[" * 100_000, "nested more than 40"),
