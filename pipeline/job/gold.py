@@ -40,4 +40,4 @@ GoldOrColumn = Annotated[Gold, short_for(Gold, "column")]
 
 def gold_columns(gold: Mapping[str, Gold]) -> dict[str, str]:
     """The column behind each question's gold."""
-    return {name: getattr(each, "column", each) for name, each in gold.items()}
+    return {name: each.column for name, each in gold.items()}

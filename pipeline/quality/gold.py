@@ -1,143 +1,155 @@
-"""The rows whose true label is known, from the job's gold columns or a review sheet's random sample."""
+"""Where each question's true labels come from: a column of the input, or the random rows of the review sheets."""
 
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pipeline.errors import JobError, printable, suggest
-from pipeline.job.gold import gold_columns
-from pipeline.quality.findings import Findings
-from pipeline.quality.output_reader import Answers, Batch, LabeledOutput
-from pipeline.quality.thresholds import CUTS, steps
-from pipeline.questions import Boolean, Question
-from pipeline.questions.score import Numbers, nearest_level
-from pipeline.store.answers import digest_state
-from pipeline.tables.labels.parsing import LabelReader
-from pipeline.tables.labels.sheets import Reviewed
-
-_UNKNOWN_SHOWN = 20
+from pipeline.errors import JobError
+from pipeline.job.schema import Job
+from pipeline.quality.answers import Answers
+from pipeline.quality.labeled import Batch, LabeledTable
+from pipeline.questions.base import Flags, Numbers
+from pipeline.questions.score import nearest_level
+from pipeline.tables.labels.corrections import Corrections, label_matrix
+from pipeline.tables.labels.examples import read_examples
+from pipeline.tables.labels.gold import GoldColumn
+from pipeline.tables.names import find_column
 
 
-class Judged(NamedTuple):
-    """One question's rows that have both an answer and gold, as columns."""
+@dataclass(frozen=True)
+class Judged:
+    """One question's rows of a batch that have both an answer and gold."""
 
-    row: NDArray[np.int64]
-    rating: Numbers
-    """The gold label's index, with a fraction for a mean rating."""
-    gold: NDArray[np.uint8]
-    answer: NDArray[np.uint8]
-    value: Numbers
-    probability: Numbers
+    answers: Answers
+    rows: NDArray[np.intp]
+    """Into the batch. The other arrays have one entry for each of these."""
+    ratings: Numbers
+    """Gold as indexes, with a fraction for a mean rating."""
 
+    @cached_property
+    def gold(self) -> Numbers:
+        return nearest_level(self.ratings)
 
-class Tally:
-    """Gathers one question's judged rows, and counts the rest."""
+    @cached_property
+    def given(self) -> Numbers:
+        return np.asarray(self.answers.indexes[self.rows])
 
-    def __init__(self, question: Question, source: str) -> None:
-        self.question, self.source = question, source
-        self.blank = self.unanswered = 0
-        self.answers_by_step = np.zeros(len(CUTS), np.int64)
-        """Of all answered rows, with gold or without."""
-        self._squared_error, self._rows_with_probabilities = 0.0, 0
-        # Arrays that grow in place: joining a list of pieces would need twice the memory.
-        self._columns = [array(kind) for kind in "qdBBdd"]
+    @cached_property
+    def numbers(self) -> Numbers:
+        return np.asarray(self.answers.numbers[self.rows])
 
-    def add(self, start: int, answers: Answers, ratings: Numbers, counted: NDArray[np.bool_] | bool = True) -> None:
-        """`counted` marks the rows that should have gold."""
-        is_answered, is_blank = answers.index >= 0, np.isnan(ratings)
-        self.blank += int((counted & is_blank & is_answered).sum())
-        self.unanswered += int((counted & ~is_answered).sum())
-        self.answers_by_step += np.bincount(steps(answers.probability[is_answered]), minlength=len(CUTS))
-        rows = np.flatnonzero(is_answered & ~is_blank)
-        gold = nearest_level(ratings[rows]).astype(np.uint8)
-        misses = answers.probabilities[rows]
-        misses[np.arange(len(rows)), gold] -= 1
-        squared = (misses**2).sum(axis=1)
-        self._squared_error += float(np.nansum(squared))
-        self._rows_with_probabilities += int(np.isfinite(squared).sum())
-        own = answers.index[rows], answers.value[rows], answers.probability[rows]
-        for column, values in zip(self._columns, (start + rows, ratings[rows], gold, *own), strict=True):
-            column.frombytes(np.asarray(values, column.typecode).tobytes())
+    @cached_property
+    def is_right(self) -> Flags:
+        return np.asarray((self.gold == self.given).all(axis=1))
 
-    @property
-    def brier(self) -> float | None:
-        """By custom, a yes/no question counts its miss on one side only."""
-        count = self._rows_with_probabilities * (2 if isinstance(self.question, Boolean) else 1)
-        return self._squared_error / count if count else None
+    @cached_property
+    def gold_probability(self) -> Numbers:
+        return self.answers.question.chosen_probability(self.numbers, self.gold)
 
-    def judged(self) -> Judged:
-        return Judged(*map(np.asarray, self._columns))
+    @cached_property
+    def belief(self) -> Numbers:
+        """For ranking mistakes: `gold_probability`, or without one, how little sure the model was of its own answer."""
+        doubt = 1 - np.nan_to_num(self.answers.certainty[self.rows])
+        return np.where(np.isnan(self.gold_probability), doubt, self.gold_probability)
+
+    def gold_label(self, place: int) -> str:
+        return self.answers.question.spell(self.gold[place])
 
 
-class _GoldColumn:
-    def __init__(self, question: Question) -> None:
-        self._question, self._reader = question, LabelReader(question)
-        self._unknown: Counter[str] = Counter()
-        self._first_unknown = 0
-
-    def ratings(self, start: int, texts: pa.Array) -> Numbers:
-        coded = texts.dictionary_encode()
-        spellings, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-        ratings = [self._reader.read(text[:1000]) for text in spellings]
-        if unknown := [code for code, rating in enumerate(ratings) if rating is None]:
-            self._first_unknown = self._first_unknown or start + int((codes == unknown[0]).argmax()) + 1
-            counts = np.bincount(codes)
-            self._unknown.update({spellings[code]: int(counts[code]) for code in unknown})
-        return np.take(np.array(ratings, np.float64), np.asarray(codes, np.int64))
-
-    def check(self, name: str, column: str, *, is_last: bool) -> None:
-        """Waits for the last row, so as to list every wrong value, unless there are too many."""
-        if len(self._unknown) > (0 if is_last else _UNKNOWN_SHOWN):
-            shown = self._unknown.most_common(_UNKNOWN_SHOWN)
-            values = ", ".join(f"{printable(text, 40)!r} ({count:,})" for text, count in shown)
-            raise JobError(
-                f"`gold.{name}`: the column {column!r} holds values that are not labels, first in row "
-                f"{self._first_unknown:,}: {values}{', …' * (len(self._unknown) > len(shown))}. Mend or blank them, "
-                f"and run the job again. {suggest('', self._question.labels)}"
-            )
+def judge(answers: Answers, ratings: Numbers, is_counted: Flags | bool = True) -> Judged:
+    rows = np.flatnonzero(is_counted & answers.is_answered & ~np.isnan(ratings[:, 0]))
+    return Judged(answers, rows, ratings[rows])
 
 
-def tally_gold(
-    output: LabeledOutput, reviewed: Iterable[Reviewed], findings: Findings | None = None
-) -> dict[str, Tally]:
-    """For each question with a gold column, or else with labels in the sheet's random sample."""
-    job = output.job
-    sample: dict[bytes, Mapping[str, int]] = {}
-    for row in (row for row in reviewed if row.is_random):
-        sample[row.digest] = {**sample.get(row.digest, {}), **{name: label[0] for name, label in row.labels.items()}}
-    from_sheet = {name for labels in sample.values() for name in labels} - job.gold.keys()
-    columns = {name: _GoldColumn(job.questions[name]) for name in job.gold}
-    tallies = {
-        name: Tally(question, gold_columns(job.gold)[name] if name in job.gold else "the review sheet's random sample")
-        for name, question in job.questions.items()
-        if name in columns or name in from_sheet
-    }
-    states = bool(from_sheet or (findings and findings.with_text))
-    for batch in output.batches(states=states, exact=bool(from_sheet), gold=True) if tallies else ():
-        if findings:
-            findings.add(batch)
-        for name, column in columns.items():
-            tallies[name].add(batch.start, batch.answers[name], column.ratings(batch.start, batch.gold[name]))
-            column.check(name, gold_columns(job.gold)[name], is_last=False)
-        found = _take_sampled(output, batch, sample) if from_sheet else {}
-        for name in from_sheet:
-            ratings, counted = np.full(len(batch), np.nan), np.zeros(len(batch), bool)
-            ratings[list(found)], counted[list(found)] = [labels.get(name, np.nan) for labels in found.values()], True
-            tallies[name].add(batch.start, batch.answers[name], ratings, counted)
-    for name, column in columns.items():
-        column.check(name, gold_columns(job.gold)[name], is_last=True)
-    pa.default_memory_pool().release_unused()  # the metrics come next, and numpy cannot reuse what Arrow holds
-    return tallies
+class GoldSource(ABC):
+    name: str
+    """Where the gold comes from, in words."""
+    columns: Sequence[str] = ()
+    """The input's columns that it reads."""
+    must_be_whole = False
+    """Whether rows that were left blank would bias the figures."""
+
+    @abstractmethod
+    def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:
+        """Each row's gold as indexes, and which rows should have some."""
+
+    @abstractmethod
+    def finish(self) -> dict[str, str]:
+        """The label that each cell was taken for. Raises JobError if some were no labels."""
 
 
-def _take_sampled(
-    output: LabeledOutput, batch: Batch, sample: dict[bytes, Mapping[str, int]]
-) -> dict[int, Mapping[str, int]]:
-    """Labels by row. Each is taken out of `sample`: a person judged it once, however many rows share its state."""
-    states = enumerate(output.states(batch) if sample else ())
-    return {row: sample.pop(digest) for row, state in states if state and (digest := digest_state(state)) in sample}
+class ColumnGold(GoldSource):
+    def __init__(self, table: LabeledTable, name: str) -> None:
+        schema, self.name = _find_gold(table, name)
+        self.columns = [self.name]
+        self._column = GoldColumn(name, table.questions[name], table.job.gold[name], schema)
+        self._column.survey(table.cells(self.name))
+
+    def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:
+        return self._column.read(batch.column(self.name)), np.ones(len(batch), bool)
+
+    def finish(self) -> dict[str, str]:
+        self._column.check()
+        return self._column.mapping
+
+
+def _find_gold(table: LabeledTable, name: str) -> tuple[pa.Schema, str]:
+    column, key = table.job.gold[name].column, f"gold.{name}"
+    schema = table.input_schema(column, key)
+    return schema, find_column(schema, column, key)
+
+
+class SampleGold(GoldSource):
+    """The random rows of each sheet in which someone began on them. A state counts once, however many rows have it."""
+
+    name = "the review sheet's random sample"
+    must_be_whole = True
+
+    def __init__(self, corrections: Corrections, name: str, parts: int) -> None:
+        self._labels, self._parts = corrections.labels[name], parts
+        self.unseen: set[bytes] = set()
+        for sheet in corrections.sheets:
+            if any(row.is_random and name in row.labels for row in sheet.rows):
+                self.unseen.update(row.digest for row in sheet.rows if row.is_random)
+        self.unseen -= corrections.disputes[name].keys()
+
+    def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:
+        is_sampled = np.zeros(len(batch), bool)
+        for row, digest in enumerate(digests):
+            if digest in self.unseen:
+                self.unseen.remove(digest)
+                is_sampled[row] = True
+        return label_matrix(self._labels, digests, self._parts), is_sampled
+
+    def finish(self) -> dict[str, str]:
+        return {}
+
+
+def gold_sources(table: LabeledTable, corrections: Corrections) -> dict[str, GoldSource]:
+    """For each question with a gold column, or else with labels in the sheets' random sample."""
+    sources: dict[str, GoldSource] = {}
+    missing: list[JobError] = []
+    for name, question in table.questions.items():
+        if name in table.job.gold:
+            try:
+                _find_gold(table, name)
+            except JobError as error:
+                missing.append(error)
+            else:
+                sources[name] = ColumnGold(table, name)
+        if name not in sources and (sample := SampleGold(corrections, name, question.part_count)).unseen:
+            sources[name] = sample
+    # With `examples`, `gold` may name columns that only the examples have.
+    if missing and not (sources and table.job.examples):
+        raise missing[0]
+    return sources
+
+
+def example_rows(job: Job) -> Mapping[str, frozenset[bytes]]:
+    """By question, the hashes of the states that the model learned from. Only the local one learns."""
+    return read_examples(job).rows if job.examples and job.provider.name == "local" else {}

@@ -1,33 +1,24 @@
-"""How well one question's answers match its gold."""
+"""How well one question's answers match its gold. Everything is kept as counts, so memory does not grow with rows."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pipeline.intervals import wilson_interval
+from pipeline.quality.agreement import Agreement
+from pipeline.quality.classes import ClassScores, Confusion, class_scores
 from pipeline.quality.comparison import Comparison
 from pipeline.quality.gold import Judged
-from pipeline.quality.thresholds import Cut, Kept
-from pipeline.questions import Boolean, Question, Score
+from pipeline.quality.mistakes import Confused, Mistake
+from pipeline.quality.thresholds import CUTS, Curve, Cut, Kept, steps
+from pipeline.quality.tuning import Threshold, Tuner
+from pipeline.questions import Numbers, Question
+from pipeline.questions.base import LabelPairs, Pairs
 
-_WORST_PAIRS = 10
 _BIN_TOPS = np.arange(1, 10) / 10
-
-
-class ClassScores(Struct, frozen=True):
-    """`rows` counts gold. Precision is None for a label never answered, and recall for one that gold never has."""
-
-    rows: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
-
-
-class Confused(Struct, frozen=True):
-    gold: str
-    answer: str
-    rows: int
+_MOST_DISTINCT = 100_000
 
 
 class Bin(Struct, frozen=True):
@@ -45,23 +36,39 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     labels: list[str]
     gold: str | None = None
     """Where the gold came from."""
+    mapping: dict[str, str] = {}
+    """The label that each gold cell was taken for, where the cell is not that label's name."""
     rows: int = 0
     """Those with an answer and gold. All figures are of these."""
     blank: int = 0
     """Answered rows without gold."""
     unanswered: int = 0
     """Failed, empty and pending rows."""
+    skipped: int = 0
+    """Rows for which the question's `when` did not hold."""
+    examples: int = 0
+    """Rows that the model learned from."""
+    notes: list[str] = []
     accuracy: float | None = None
+    """For tags, the share of rows whose tags are all right."""
     accuracy_low: float | None = None
     accuracy_high: float | None = None
     """Wilson's 95% interval."""
     baseline: float | None = None
     """The accuracy of always giving the commonest gold label."""
+    micro_f1: float | None = None
+    micro_f1_baseline: float | None = None
+    """The best that giving every row the same tags gets."""
     macro_f1: float | None = None
     classes: dict[str, ClassScores] = {}
+    weakest: str | None = None
+    """Of the labels in gold, the one with the lowest F1."""
     confusion: list[list[int]] = []
     """Gold by answer, both in the order of `labels`."""
     worst_pairs: list[Confused] = []
+    mistakes: list[Mistake] = []
+    """The few whose gold the model believes least."""
+    thresholds: dict[str, Threshold] = {}
     auc: float | None = None
     mean_absolute_error: float | None = None
     spearman: float | None = None
@@ -72,71 +79,125 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     kept: list[Kept] = []
     """Accuracy against the share kept, from the strictest cut to the one that keeps all the gold."""
     cut: Cut | None = None
+    unflagged: dict[str, ClassScores] = {}
+    """`classes` for the rows that the question's `review_below` does not flag."""
+    reviewers: Agreement | None = None
     against: Comparison | None = None
 
 
-def measure(question: Question, judged: Judged) -> dict[str, Any]:
-    """Fields of an Evaluation."""
-    if not len(judged.row):
-        return {}
-    figures = _classification(question, judged) | _calibration(judged)
-    if isinstance(question, Boolean) and np.ptp(judged.gold):
-        from sklearn.metrics import roc_auc_score
+class Metrics:
+    """Gathers one question's judged rows."""
 
-        figures["auc"] = float(roc_auc_score(judged.gold, judged.value))
-    if isinstance(question, Score):
-        from scipy.stats import spearmanr
-        from sklearn.metrics import mean_absolute_error
+    def __init__(self, question: Question, target_accuracy: float | None) -> None:
+        self._question, self._target = question, target_accuracy
+        self.rows = self._hits = 0
+        self.confusion, self._unflagged = Confusion(question), Confusion(question)
+        self.curve = Curve()
+        self._tuner, self._pairs = Tuner(question.thresholds), _PairCounts()
+        self._gold_sets: Counter[bytes] = Counter()
+        self._squared_error, self._rows_with_probabilities = 0.0, 0
+        self._tenths = np.zeros((3, len(_BIN_TOPS) + 1))
+        """Rows, the sum of their probabilities, and the right ones."""
+        self._by_cut = np.zeros((3, len(CUTS) if target_accuracy else 0, len(question.labels) + 1), np.int64)
+        """By the highest cut that keeps a row, and by label: rows with it in gold, in the answer, and in both."""
 
-        figures["mean_absolute_error"] = float(mean_absolute_error(judged.rating, judged.value))
-        if np.ptp(judged.rating) and np.ptp(judged.value):
-            figures["spearman"] = float(spearmanr(judged.rating, judged.value).statistic)
-    return figures
+    def add(self, judged: Judged, pairs: LabelPairs) -> None:
+        question, probability = self._question, judged.answers.probability[judged.rows]
+        self.rows += len(judged.rows)
+        self._hits += int(judged.is_right.sum())
+        self.confusion.add(pairs)
+        self.curve.add_gold(probability, judged.is_right)
+        self._tuner.add(judged.numbers, judged.gold)
+        squared = question.squared_errors(judged.numbers, judged.gold)
+        self._squared_error += float(np.nansum(squared))
+        self._rows_with_probabilities += int(np.isfinite(squared).sum())
+        self._count_gold(judged.gold)
+        if question.is_ranked:
+            self._pairs.add(judged.ratings[:, 0], judged.numbers[:, 0])
+        if not question.takes_several:  # the least sure tag's probability is not that of the whole list
+            known = ~np.isnan(probability)
+            tenths = np.searchsorted(_BIN_TOPS, probability[known])
+            for sums, weights in zip(self._tenths, (None, probability[known], judged.is_right[known]), strict=True):
+                sums += np.bincount(tenths, weights, len(sums))
+        if question.review_below is not None:
+            is_kept = probability[pairs.row] >= question.review_below
+            self._unflagged.add(LabelPairs(*(each[is_kept] for each in pairs)))
+        if self._target:
+            step, is_hit = steps(probability)[pairs.row], pairs.first == pairs.second
+            np.add.at(self._by_cut[0], (step, pairs.first), 1)
+            np.add.at(self._by_cut[1], (step, pairs.second), 1)
+            np.add.at(self._by_cut[2], (step[is_hit], pairs.first[is_hit]), 1)
+
+    def _count_gold(self, gold: Numbers) -> None:
+        whole = np.ascontiguousarray(gold, np.uint8)
+        self._gold_sets.update(whole.view(f"V{whole.shape[1]}").ravel().tolist())
+        if len(self._gold_sets) > _MOST_DISTINCT:  # only the commonest is wanted
+            self._gold_sets = Counter(dict(self._gold_sets.most_common(_MOST_DISTINCT // 10)))
+
+    def figures(self) -> dict[str, Any]:
+        """Fields of an Evaluation."""
+        if not self.rows:
+            return {"cut": self._cut(baseline=0)}
+        question, classes = self._question, self.confusion.classes()
+        baseline = max(self._gold_sets.values()) / self.rows
+        low, high = wilson_interval(self._hits, self.rows)
+        f1s = {label: each.f1 for label, each in classes.items() if each.f1 is not None}
+        return {
+            "rows": self.rows,
+            "accuracy": self._hits / self.rows,
+            "accuracy_low": low,
+            "accuracy_high": high,
+            "baseline": baseline,
+            "macro_f1": sum(f1s.values()) / len(f1s) if f1s else None,
+            "classes": classes,
+            "weakest": min((label for label in f1s if classes[label].rows), key=f1s.__getitem__, default=None),
+            "confusion": [] if question.takes_several else self.confusion.counts[:-1, :-1].tolist(),
+            "thresholds": self._tuner.suggest(classes),
+            "kept": self.curve.points(),
+            "cut": self._cut(baseline),
+            "unflagged": self._unflagged.classes() if question.review_below is not None else {},
+            **question.own_scores(self.rows, self.confusion.counts, self._pairs.pairs),
+            **self._calibration(),
+        }
+
+    def _cut(self, baseline: float) -> Cut | None:
+        if not self._target:
+            return None
+        cut = self.curve.recommend(self._target, baseline)
+        if cut.review_below is None:
+            return cut
+        kept = self._by_cut[:, np.searchsorted(CUTS, cut.review_below) :].sum(axis=1)
+        return structs.replace(cut, classes=class_scores(self._question.labels, *kept))
+
+    def _calibration(self) -> dict[str, Any]:
+        rows, expected, hits = self._tenths
+        figures: dict[str, Any] = {}
+        if self._rows_with_probabilities:
+            figures["brier"] = self._squared_error / self._rows_with_probabilities
+        if rows.any():
+            figures["calibration_error"] = float(np.abs(expected - hits).sum() / rows.sum())
+            figures["reliability"] = [
+                Bin(int(rows[at]), float(expected[at] / rows[at]), float(hits[at] / rows[at]))
+                for at in rows.nonzero()[0]
+            ]
+        return figures
 
 
-def _classification(question: Question, judged: Judged) -> dict[str, Any]:
-    from sklearn.metrics import cohen_kappa_score, precision_recall_fscore_support
+class _PairCounts:
+    """Exact until there are too many distinct pairs. Then both numbers are rounded, as little as makes them fit."""
 
-    labels, rows = question.labels, len(judged.row)
-    size = len(labels)
-    matrix = np.bincount(judged.gold.astype(np.intp) * size + judged.answer, minlength=size * size).reshape(size, size)
-    # scikit-learn gets each cell of the matrix once, with its count as the weight, instead of each row.
-    gold, answer = matrix.nonzero()
-    counts = matrix[gold, answer]
-    cells = {"labels": range(size), "sample_weight": counts}
-    *scores, support = precision_recall_fscore_support(gold, answer, zero_division=np.nan, **cells)
-    by_label = [[None if np.isnan(score) else float(score) for score in each] for each in zip(*scores, strict=True)]
-    pairs = (
-        Confused(labels[gold[at]], labels[answer[at]], int(counts[at]))
-        for at in np.argsort(-counts, stable=True)
-        if gold[at] != answer[at]
-    )
-    hits = int(matrix.trace())
-    low, high = wilson_interval(hits, rows)
-    has_kappa = isinstance(question, Score) and len({*gold, *answer}) > 1
-    return {
-        "rows": rows,
-        "accuracy": hits / rows,
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "baseline": float(support.max() / rows),
-        "macro_f1": float(np.nanmean(scores[2])),
-        "classes": {label: ClassScores(int(support[at]), *by_label[at]) for at, label in enumerate(labels)},
-        "confusion": matrix.tolist(),
-        "worst_pairs": list(pairs)[:_WORST_PAIRS],
-        "weighted_kappa": float(cohen_kappa_score(gold, answer, weights="quadratic", **cells)) if has_kappa else None,
-    }
+    def __init__(self) -> None:
+        self.pairs = Pairs(np.empty(0), np.empty(0), np.empty(0))
+        self._decimals: int | None = None
 
+    def add(self, rating: Numbers, value: Numbers) -> None:
+        new = Pairs(rating, value, np.ones(len(value)))
+        self._merge(Pairs(*map(np.concatenate, zip(self.pairs, new, strict=True))))
+        while len(self.pairs.rows) > _MOST_DISTINCT:
+            self._decimals = 5 if self._decimals is None else self._decimals - 1
+            self._merge(self.pairs)
 
-def _calibration(judged: Judged) -> dict[str, Any]:
-    if not (known := ~np.isnan(judged.probability)).any():
-        return {}
-    probability, is_right = judged.probability[known], (judged.gold == judged.answer)[known]
-    tenths = np.searchsorted(_BIN_TOPS, probability)
-    rows, expected, hits = (np.bincount(tenths, weights) for weights in (None, probability, is_right))
-    return {
-        "calibration_error": float(np.abs(expected - hits).sum() / rows.sum()),
-        "reliability": [
-            Bin(int(rows[at]), float(expected[at] / rows[at]), float(hits[at] / rows[at])) for at in rows.nonzero()[0]
-        ],
-    }
+    def _merge(self, pairs: Pairs) -> None:
+        keys = pairs.rating + 1j * pairs.value  # complex numbers sort by one part and then the other
+        distinct, group = np.unique(keys if self._decimals is None else keys.round(self._decimals), return_inverse=True)
+        self.pairs = Pairs(distinct.real, distinct.imag, np.bincount(group, pairs.rows).astype(np.float64))

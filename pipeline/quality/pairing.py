@@ -1,6 +1,6 @@
 """Reading two tables side by side, with proof that their rows are the same rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,23 +10,30 @@ from pipeline.tables.labels.cells import is_plain, texts
 
 
 def side_by_side(
-    left: Iterable[pa.RecordBatch], right: Iterable[pa.RecordBatch], *, same: Sequence[str], trouble: str
-) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-    """Batches of equal length that agree in the columns `same`. `trouble` is the error, with {why} for the cause."""
-    lefts, rights, done = filter(len, left), filter(len, right), 0
+    left: Iterable[list[pa.RecordBatch]],
+    right: Iterable[pa.RecordBatch],
+    *,
+    same: Sequence[str],
+    trouble: Callable[[str], JobError],
+) -> Iterator[list[pa.RecordBatch]]:
+    """Each list of equally long batches, with the same rows of `right` added at its end.
+
+    These must agree with the list's first batch in the columns `same`. `trouble` makes the error from its cause.
+    """
+    lefts, rights, done = (each for each in left if len(each[0])), filter(len, right), 0
     one, other = next(lefts, None), next(rights, None)
     while one is not None and other is not None:
-        count = min(len(one), len(other))
+        count = min(len(one[0]), len(other))
         for name in same:
-            row = pc.index(pc.equal(texts(one[name][:count]), texts(other[name][:count])), False).as_py()
+            row = pc.index(pc.equal(texts(one[0][name][:count]), texts(other[name][:count])), False).as_py()
             if row >= 0:
-                raise JobError(trouble.replace("{why}", f"{printable(name)!r} differs in row {done + row + 1:,}"))
-        yield one[:count], other[:count]
+                raise trouble(f"{printable(name)!r} differs in row {done + row + 1:,}")
+        yield [rows[:count] for rows in (*one, other)]
         done += count
-        one = one[count:] if len(one) > count else next(lefts, None)
+        one = [rows[count:] for rows in one] if len(one[0]) > count else next(lefts, None)
         other = other[count:] if len(other) > count else next(rights, None)
     if one is not None or other is not None:
-        raise JobError(trouble.replace("{why}", f"only one of them ends after {done:,} rows"))
+        raise trouble(f"only one of them ends after {done:,} rows")
 
 
 def comparable(names: Iterable[str], *schemas: pa.Schema) -> list[str]:

@@ -1,16 +1,31 @@
 """Which rows of an output most need a person. One pass, which holds only the best so far."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.quality.output_reader import Batch, LabeledOutput, state_text
-from pipeline.quality.review_sheet import ANSWER, PROBABILITY, ROW, RUNNER_UP, STATE, Line
-from pipeline.store.answers import DIGEST_BYTES, digest_state
-from pipeline.tables.labels.columns import Numbers
-from pipeline.tables.labels.sheets import HASH, RANDOM, WHY
+from pipeline.quality.gold import ColumnGold, Judged, example_rows, judge
+from pipeline.quality.labeled import Batch, LabeledTable, state_text
+from pipeline.questions import Numbers
+from pipeline.tables.labels.corrections import Corrections
+from pipeline.tables.labels.sheets import (
+    ANSWER,
+    DISPUTED,
+    GOLD,
+    HASH,
+    PROBABILITY,
+    RANDOM,
+    ROW,
+    RUNNER_UP,
+    STATE,
+    WHY,
+    Line,
+)
+from pipeline.tables.states import DIGEST_BYTES
+from pipeline.tables.values import as_text, plain
 
 Key = tuple[float, bytes]
 """A row's rank, and its state's hash, which breaks ties the same way whatever the rows' order."""
@@ -40,53 +55,103 @@ class _Lowest:
         return {digest: new[digest] for _, digest in self.keys if digest in new}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    rows: int
+    random: int
+    """How many of the `rows` are drawn without regard to their answers."""
+    disagreements: bool
+    """Whether the others are those that differ from gold, and not the least certain."""
+    shown: Mapping[str, str]
+    """Columns of the input to add, by heading."""
+
+
 def pick_rows(
-    output: LabeledOutput, *, rows: int, random: int, sampled: Collection[bytes], reviewed: Collection[bytes]
+    output: LabeledTable,
+    wanted: Wanted,
+    earlier: Corrections,
+    *,
+    sampled: Collection[bytes],
+    reviewed: Collection[bytes],
 ) -> dict[bytes, Line]:
-    """At most `rows` states, by hash: the least certain first, and then `random` that were drawn without regard to it.
+    """By hash: the disputed states, then those that most need a look, and last the random ones.
 
     Earlier rounds drew `sampled`, and people saw `reviewed`. A reviewed state can still be drawn, since to leave out
-    the hard rows would flatter the model.
+    the hard rows would flatter the model. One that the model learned from cannot measure it, and is not drawn.
     """
-    drawn = _Lowest(random, sampled)
-    unsure = {name: _Lowest(rows, reviewed) for name in output.questions}
+    disputes = {digest for by_state in earlier.disputes.values() for digest in by_state}
+    golds = {name: ColumnGold(output, name) for name in output.job.gold} if wanted.disagreements else {}
+    disputed = _Lowest(len(disputes), ())
+    drawn = _Lowest(wanted.random, {*sampled, *disputes}.union(*example_rows(output.job).values()))
+    doubted = {name: _Lowest(wanted.rows, reviewed) for name in golds or output.questions}
+    columns = [*wanted.shown.values(), *(gold.name for gold in golds.values())]
     lines: dict[bytes, Line] = {}
-    for batch in output.batches(states=True, exact=True):
-        states = output.states(batch)
-        digests = np.frombuffer(b"".join([digest_state(state or b"") for state in states]), f"V{DIGEST_BYTES}")
-        is_answered = {name: answers.index >= 0 for name, answers in batch.answers.items()}
+    for batch in output.batches(states=True, exact=True, columns=columns):
+        hashes = earlier.row_digests(batch.rows)
+        digests = np.frombuffer(b"".join(hashes), f"V{DIGEST_BYTES}")
+        judged = {name: judge(batch.answers[name], gold.read(batch, hashes)[0]) for name, gold in golds.items()}
+        is_answered = np.any([answers.is_answered for answers in batch.answers.values()], axis=0)
         # A hash is as good as a random draw, and gives the same sample when rows are reordered or repeated.
-        new = drawn.add(np.where(np.any([*is_answered.values()], axis=0), digests.view(">u8")[::2], np.nan), digests)
-        for name, answers in batch.answers.items():
-            new |= unsure[name].add(np.where(is_answered[name], np.nan_to_num(answers.certainty), np.nan), digests)
-        lines |= {digest: _line(output, batch, row, states[row]) for digest, row in new.items() if digest not in lines}
-        lines = {digest: lines[digest] for lowest in (drawn, *unsure.values()) for _, digest in lowest.keys}
+        new = drawn.add(np.where(is_answered, digests.view(">u8")[::2], np.nan), digests)
+        if disputes:
+            new |= disputed.add(np.where([digest in disputes for digest in hashes], 0, np.nan), digests)
+        for name, lowest in doubted.items():
+            new |= lowest.add(_ranks(batch, name, judged.get(name)), digests)
+        held = [digest for lowest in (disputed, drawn, *doubted.values()) for _, digest in lowest.keys]
+        new = {digest: row for digest, row in new.items() if digest not in lines}
+        lines |= zip(new, _lines(output, batch, np.array([*new.values()], np.intp), judged, wanted.shown), strict=True)
+        lines = {digest: lines[digest] for digest in held}
+    for gold in golds.values():
+        gold.finish()
     sample = dict.fromkeys((digest for _, digest in drawn.keys), RANDOM)
     reasons: dict[bytes, str] = {}
-    for digest, name in _in_turns(output, unsure):
+    for digest, why in _least_believed(doubted) if golds else _in_turns(output, doubted):
         if digest not in sample:
-            reasons.setdefault(digest, f"unsure: {name}")
-    chosen = dict(islice(reasons.items(), rows - len(sample))) | sample
+            reasons.setdefault(digest, why)
+    chosen = dict.fromkeys((digest for _, digest in disputed.keys), DISPUTED)
+    chosen |= dict(islice(reasons.items(), wanted.rows - len(sample))) | sample
     return {digest: lines[digest] | {WHY: why, HASH: digest.hex()} for digest, why in chosen.items()}
 
 
-def _in_turns(output: LabeledOutput, unsure: dict[str, _Lowest]) -> Iterator[tuple[bytes, str]]:
+def _ranks(batch: Batch, name: str, judged: Judged | None) -> Numbers:
+    """Lowest for the rows that most need a look; NaN for those that need none."""
+    answers = batch.answers[name]
+    if judged is None:
+        return np.where(answers.is_answered, np.nan_to_num(answers.certainty), np.nan)
+    ranks = np.full(len(batch), np.nan)
+    ranks[judged.rows] = np.where(judged.is_right, np.nan, judged.belief)
+    return ranks
+
+
+def _in_turns(output: LabeledTable, unsure: Mapping[str, _Lowest]) -> Iterator[tuple[bytes, str]]:
     """Answers below `review_below` first. Questions take turns, as one with 77 options is always the less certain."""
     turns = (
         (certainty >= (output.questions[name].review_below or 0), turn, certainty, digest, name)
         for name, lowest in unsure.items()
         for turn, (certainty, digest) in enumerate(lowest.keys)
     )
-    return ((digest, name) for *_, digest, name in sorted(turns))
+    return ((digest, f"unsure: {name}") for *_, digest, name in sorted(turns))
 
 
-def _line(output: LabeledOutput, batch: Batch, row: int, state: bytes | None) -> Line:
-    line: Line = {STATE: state_text(state), ROW: batch.start + row + 1}
-    for name, answers in batch.answers.items():
-        if (index := answers.index[row]) >= 0:
-            labels, others = output.questions[name].labels, np.nan_to_num(answers.probabilities[row])
-            others[index] = -1
-            line[name + ANSWER] = labels[index]
-            line[name + PROBABILITY] = None if np.isnan(known := float(answers.probability[row])) else known
-            line[name + RUNNER_UP] = labels[others.argmax()] if others.max() > 0 or len(labels) == 2 else None
-    return line
+def _least_believed(wrong: Mapping[str, _Lowest]) -> Iterator[tuple[bytes, str]]:
+    keys = sorted((belief, digest, name) for name, lowest in wrong.items() for belief, digest in lowest.keys)
+    return ((digest, f"differs from gold: {name}") for _, digest, name in keys)
+
+
+def _lines(
+    output: LabeledTable, batch: Batch, rows: NDArray[np.intp], judged: Mapping[str, Judged], shown: Mapping[str, str]
+) -> Iterator[Line]:
+    cells = {heading: plain(batch.column(column).take(rows)) for heading, column in shown.items()}
+    for place, (row, state) in enumerate(zip(rows.tolist(), output.states(batch, rows), strict=True)):
+        line: Line = {STATE: state_text(state), ROW: batch.start + row + 1}
+        line |= {heading: as_text(values[place]) for heading, values in cells.items() if values[place] is not None}
+        for name, answers in batch.answers.items():
+            if answers.is_answered[row]:
+                probability = float(answers.probability[row])
+                line[name + ANSWER], line[name + RUNNER_UP] = answers.label(row), answers.runner_up(row)
+                line[name + PROBABILITY] = None if np.isnan(probability) else probability
+        for name, each in judged.items():
+            at = int(np.searchsorted(each.rows, row))
+            if at < len(each.rows) and each.rows[at] == row:
+                line[name + GOLD] = each.gold_label(at)
+        yield line

@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from pipeline.tables.labels.columns import Numbers
+from pipeline.quality.classes import ClassScores
+from pipeline.questions import Numbers
 
 CONFIDENCE = 0.95
 CUTS = np.arange(10_001) / 10_000
@@ -31,10 +32,12 @@ class Cut(Struct, frozen=True, kw_only=True):
 
     target: float
     confidence: float = CONFIDENCE
-    outcome: Literal["found", "unreachable", "too_little_gold", "no_probabilities"]
+    outcome: Literal["found", "unreachable", "too_little_gold", "no_probabilities", "met_by_baseline"]
     review_below: float | None = None
     share_kept: float | None = None
     rows: int | None = None
+    classes: dict[str, ClassScores] = {}
+    """Of the kept rows."""
     message: str
 
 
@@ -44,26 +47,34 @@ def steps(probability: Numbers) -> NDArray[np.int64]:
 
 
 class Curve:
-    def __init__(self, probability: Numbers, is_right: NDArray[np.bool_], answers_by_step: NDArray[np.int64]) -> None:
-        self._has_probabilities = not len(probability) or not np.isnan(probability).all()
-        self._steps = np.sort(own := steps(probability))[::-1]
-        counts = np.bincount(own, minlength=len(CUTS)), np.bincount(own[is_right], minlength=len(CUTS)), answers_by_step
-        self._rows, self._hits, self._answers = (each[::-1].cumsum()[::-1] for each in counts)
+    """Counts of answers by the highest cut that keeps them."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((3, len(CUTS)), np.int64)
+        """Rows with gold, the right ones among them, and all answered rows."""
+        self._has_probabilities = False
+
+    def add_answers(self, probability: Numbers) -> None:
+        self._counts[2] += np.bincount(steps(probability), minlength=len(CUTS))
+
+    def add_gold(self, probability: Numbers, is_right: NDArray[np.bool_]) -> None:
+        own = steps(probability)
+        self._counts[0] += np.bincount(own, minlength=len(CUTS))
+        self._counts[1] += np.bincount(own[is_right], minlength=len(CUTS))
+        self._has_probabilities |= not np.isnan(probability).all()
 
     def points(self, count: int = _MOST_CANDIDATES) -> list[Kept]:
         """At most `count` cuts, strictest first, that keep evenly growing shares of the gold. The last keeps all."""
-        if not len(self._steps) or not self._has_probabilities:
+        if not self._has_probabilities:
             return []
-        chosen = self._steps[-(-len(self._steps) * np.arange(1, count + 1) // count) - 1]
-        return [self._kept(step) for step in np.unique(chosen)[::-1]]
+        rows, hits, answers = self._counts[:, ::-1].cumsum(axis=1)
+        wanted_rows = np.ceil(rows[-1] * np.arange(1, count + 1) / count)
+        return [
+            Kept(float(CUTS[::-1][at]), float(answers[at] / answers[-1]), int(rows[at]), float(hits[at] / rows[at]))
+            for at in np.unique(np.searchsorted(rows, wanted_rows))
+        ]
 
-    def _kept(self, step: int) -> Kept:
-        rows = int(self._rows[step])
-        return Kept(
-            float(CUTS[step]), float(self._answers[step] / self._answers[0]), rows, int(self._hits[step]) / rows
-        )
-
-    def recommend(self, target: float) -> Cut:
+    def recommend(self, target: float, baseline: float) -> Cut:
         """The loosest cut that an exact binomial test proves.
 
         Picking the best of many cuts would flatter it, so the candidates are chosen without looking at the gold and
@@ -71,16 +82,23 @@ class Curve:
         """
         from scipy.stats import binom
 
-        if not self._has_probabilities:
+        gold_rows = int(self._counts[0].sum())
+        if gold_rows and not self._has_probabilities:
             message = "no probabilities to cut by: `output.probabilities` is false, or the service gave none"
             return Cut(target=target, outcome="no_probabilities", message=message)
+        if baseline >= target:
+            message = (
+                f"no cut is recommended: the commonest label alone is {baseline:.1%} accurate, so {target * 100:g}% "
+                "says nothing of the other labels. Set a higher target, or go by each label's precision and recall"
+            )
+            return Cut(target=target, outcome="met_by_baseline", message=message)
         fewest_rows = ceil(log(1 - CONFIDENCE) / log(target))
-        if len(self._steps) < fewest_rows:
+        if gold_rows < fewest_rows:
             message = (
                 f"too little gold: proving {target * 100:g}% takes at least {fewest_rows:,} rows, all of them right"
             )
             return Cut(target=target, outcome="too_little_gold", message=message)
-        candidates = self.points(min(_MOST_CANDIDATES, len(self._steps) // fewest_rows))
+        candidates = self.points(min(_MOST_CANDIDATES, gold_rows // fewest_rows))
         best, risk = None, 0.0
         for each in candidates:
             risk += (1 - CONFIDENCE) / len(candidates)

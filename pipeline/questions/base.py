@@ -51,6 +51,14 @@ class Pairs(NamedTuple):
     rows: Numbers
 
 
+class LabelPairs(NamedTuple):
+    """Two answers for the same rows, label against label. The index after the last label stands for no label."""
+
+    row: NDArray[np.intp]
+    first: NDArray[np.intp]
+    second: NDArray[np.intp]
+
+
 class Settings(BaseModel):
     """A frozen record of what a user wrote, in which an unknown key is an error."""
 
@@ -66,6 +74,8 @@ class BaseQuestion(Settings):
     """Whether its labels lie on a scale."""
     takes_several: ClassVar[bool] = False
     """Whether a row may have any number of its labels."""
+    is_ranked: ClassVar[bool] = False
+    """Whether an answer's first number rises with its label, so that it can be scored as `Pairs`."""
 
     instructions: Text = Field(description="What to ask about each row: text, an object or an array.")
     review_below: Share | None = Field(None, description="Flag answers less probable than this for review.")
@@ -154,6 +164,23 @@ class BaseQuestion(Settings):
         """The model's own confidence; NaN where it gives none."""
         return np.full(len(numbers), np.nan)
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """For a question whose numbers are each held against a threshold: that, by the label that it gives."""
+        return {}
+
+    @abstractmethod
+    def label_pairs(self, first: Numbers, second: Numbers) -> LabelPairs:
+        """Of two sets of indexes without NaN."""
+
+    @abstractmethod
+    def squared_errors(self, numbers: Numbers, gold: Numbers) -> Numbers:
+        """Each row's share of the Brier score. `gold` holds indexes."""
+
+    def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
+        """The figures of an evaluation that only this kind of question has. `confusion` counts `label_pairs`."""
+        return {}
+
 
 class SingleLabel(BaseQuestion):
     """A question that a provider answers as it is, with one label a row."""
@@ -203,15 +230,13 @@ class SingleLabel(BaseQuestion):
         others[int(indexes[0])] = -1
         return self.labels[others.argmax()] if others.max() > 0 or len(others) == 2 else None
 
-    def squared_errors(self, numbers: Numbers, gold: NDArray[np.intp]) -> Numbers:
-        """Each row's share of the Brier score."""
-        misses = self.probabilities(numbers).copy()
-        misses[np.arange(len(gold)), gold] -= 1
-        return np.asarray((misses**2).sum(axis=1))
+    def label_pairs(self, first: Numbers, second: Numbers) -> LabelPairs:
+        return LabelPairs(np.arange(len(first)), first[:, 0].astype(np.intp), second[:, 0].astype(np.intp))
 
-    def own_scores(self, pairs: Pairs, confusion: NDArray[np.int64]) -> dict[str, float]:
-        """The figures of an evaluation that only this kind of question has."""
-        return {}
+    def squared_errors(self, numbers: Numbers, gold: Numbers) -> Numbers:
+        misses = self.probabilities(numbers).copy()
+        misses[np.arange(len(gold)), gold[:, 0].astype(np.intp)] -= 1
+        return np.asarray((misses**2).sum(axis=1))
 
 
 class Distribution(SingleLabel):

@@ -1,6 +1,6 @@
 """The yes/no question."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from pipeline.questions.base import (
 
 class Boolean(SingleLabel):
     """A yes/no question. The answer is true when its probability reaches `threshold`."""
+
+    is_ranked: ClassVar[bool] = True
 
     type: Literal["boolean"] = "boolean"
     criteria: dict[str, Text] | None = Field(None, description="What `true` and `false` mean.")
@@ -49,6 +51,10 @@ class Boolean(SingleLabel):
     def width(self) -> int:
         return 1
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {"true": self.threshold}
+
     def label_indexes(self, numbers: Numbers) -> Numbers:
         return reaches(numbers[:, 0], self.threshold)
 
@@ -74,11 +80,11 @@ class Boolean(SingleLabel):
     def read_numbers(self, read_answer: ReadColumn, read: ReadColumn) -> Numbers:
         return read("_probability", Holds.NUMBER)[:, None]
 
-    def squared_errors(self, numbers: Numbers, gold: NDArray[np.intp]) -> Numbers:
+    def squared_errors(self, numbers: Numbers, gold: Numbers) -> Numbers:
         """By custom, a yes/no question counts its miss on one side only."""
-        return np.asarray((numbers[:, 0] - gold) ** 2)
+        return np.asarray((numbers[:, 0] - gold[:, 0]) ** 2)
 
-    def own_scores(self, pairs: Pairs, confusion: NDArray[np.int64]) -> dict[str, float]:
+    def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
         from sklearn.metrics import roc_auc_score
 
         if len(np.unique(pairs.rating)) < 2:

@@ -15,6 +15,7 @@ class Score(Distribution):
     """Place a row on a scale. `criteria` lists the levels from lowest to highest."""
 
     is_ordered: ClassVar[bool] = True
+    is_ranked: ClassVar[bool] = True
 
     type: Literal["score"] = "score"
     criteria: list[Text] = Field(description="2 to 10 levels, lowest first.")
@@ -68,7 +69,7 @@ class Score(Distribution):
     def read_numbers(self, read_answer: ReadColumn, read: ReadColumn) -> Numbers:
         return self._read_rest(read_answer("", Holds.NUMBER), read)
 
-    def own_scores(self, pairs: Pairs, confusion: NDArray[np.int64]) -> dict[str, float]:
+    def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
         from sklearn.metrics import cohen_kappa_score
 
         scores = {"mean_absolute_error": float(np.average(np.abs(pairs.rating - pairs.value), weights=pairs.rows))}
@@ -77,8 +78,8 @@ class Score(Distribution):
             scores["spearman"] = float(spread[0, 1] / np.sqrt(spread[0, 0] * spread[1, 1]))
         gold, answer = confusion.nonzero()
         if len({*gold, *answer}) > 1:
-            levels, rows = range(len(confusion)), confusion[gold, answer]
-            kappa = cohen_kappa_score(gold, answer, labels=levels, weights="quadratic", sample_weight=rows)
+            levels, counts = range(len(self.criteria)), confusion[gold, answer]
+            kappa = cohen_kappa_score(gold, answer, labels=levels, weights="quadratic", sample_weight=counts)
             scores["weighted_kappa"] = float(kappa)
         return scores
 

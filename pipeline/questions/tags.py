@@ -12,7 +12,9 @@ from pipeline.questions.base import (
     Column,
     Flags,
     Holds,
+    LabelPairs,
     Numbers,
+    Pairs,
     ReadColumn,
     Share,
     Text,
@@ -75,11 +77,10 @@ class Tags(BaseQuestion):
         return len(self.criteria)
 
     @property
-    def thresholds(self) -> list[float]:
-        """In the order of the tags."""
+    def thresholds(self) -> dict[str, float]:
         if isinstance(self.threshold, dict):
-            return [self.threshold.get(tag, _DEFAULT_THRESHOLD) for tag in self.criteria]
-        return [self.threshold] * len(self.criteria)
+            return {tag: self.threshold.get(tag, _DEFAULT_THRESHOLD) for tag in self.criteria}
+        return dict.fromkeys(self.criteria, self.threshold)
 
     def parts(self, name: str) -> dict[str, Tag]:
         """The questions to ask for it, by name."""
@@ -92,11 +93,11 @@ class Tags(BaseQuestion):
                 description=description,
                 group_instructions=self.instructions,
             )
-            for (tag, description), threshold in zip(self.criteria.items(), self.thresholds, strict=True)
+            for (tag, description), threshold in zip(self.criteria.items(), self.thresholds.values(), strict=True)
         }
 
     def part_indexes(self, numbers: Numbers) -> Numbers:
-        return reaches(numbers, np.array(self.thresholds))
+        return reaches(numbers, np.array([*self.thresholds.values()]))
 
     def label_flags(self, indexes: Numbers, labels: list[int]) -> Numbers:
         return indexes[:, labels]
@@ -132,6 +133,26 @@ class Tags(BaseQuestion):
 
     def read_numbers(self, read_answer: ReadColumn, read: ReadColumn) -> Numbers:
         return np.array([read(ending, Holds.NUMBER) for ending in self.probability_endings]).T
+
+    def label_pairs(self, first: Numbers, second: Numbers) -> LabelPairs:
+        """One pair for each tag that either has."""
+        row, tag = np.nonzero(first + second)
+        none = len(self.criteria)
+        return LabelPairs(row, np.where(first[row, tag], tag, none), np.where(second[row, tag], tag, none))
+
+    def squared_errors(self, numbers: Numbers, gold: Numbers) -> Numbers:
+        return np.asarray(((numbers - gold) ** 2).mean(axis=1))
+
+    def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
+        in_gold, given = confusion[:-1].sum(axis=1), confusion[:, :-1].sum()
+        if not in_gold.sum() + given:
+            return {}
+        # The best that can be done without reading a row is to give each the commonest few tags.
+        blind_hits, blind_given = np.sort(in_gold)[::-1].cumsum(), rows * np.arange(1, len(in_gold) + 1)
+        return {
+            "micro_f1": float(2 * confusion.trace() / (in_gold.sum() + given)),
+            "micro_f1_baseline": float((2 * blind_hits / (in_gold.sum() + blind_given)).max()),
+        }
 
 
 def _by_tag(numbers: Numbers, indexes: Numbers) -> Numbers:

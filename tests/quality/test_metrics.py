@@ -96,7 +96,7 @@ def test_score_figures_from_indexes_texts_and_mean_ratings(evaluate):
 
 def test_figures_that_one_class_cannot_define_are_null(evaluate):
     assert_figures(evaluate(YES_NO, ["no", "no"], boolean_columns([0.1, 0.2])), accuracy=1, macro_f1=1, auc=None)
-    result = evaluate(LEVELS, [1, 1], spread_columns(LEVELS, [(0, 1, 0)] * 2))
+    result = evaluate(LEVELS, ["Mid", "Mid"], spread_columns(LEVELS, [(0, 1, 0)] * 2))
     assert_figures(result, accuracy=1, spearman=None, weighted_kappa=None)
     assert_figures(evaluate(YES_NO, ["", " "], boolean_columns([0.1, 0.2])), accuracy=None, rows=0, blank=2)
 
@@ -239,8 +239,11 @@ def test_the_recommended_cut_meets_its_target_on_fresh_rows(evaluate_all, model)
     ],
 )
 def test_it_says_why_there_is_no_cut(evaluate, right, wrong, outcome):
-    gold = [True] * right + [False] * wrong
-    cut = evaluate(YES_NO, gold, boolean_columns([0.9] * len(gold)), target_accuracy=0.95)["cut"]
+    answers = [row % 2 == 0 for row in range(right + wrong)]
+    gold = [answer == (row < right) for row, answer in enumerate(answers)]
+    cut = evaluate(YES_NO, gold, boolean_columns([0.9 if answer else 0.1 for answer in answers]), target_accuracy=0.95)[
+        "cut"
+    ]
     assert (cut["outcome"], cut["review_below"]) == (outcome, 0.9 if outcome == "found" else None)
 
 

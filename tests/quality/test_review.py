@@ -129,7 +129,7 @@ def test_corrections_find_typed_states_whatever_the_output_made_of_them(project,
 
 
 def test_evaluate_takes_the_random_sample_as_gold_and_scores_the_model(labeled):
-    sheet = review(labeled, rows=30, random=9)
+    sheet = review(labeled, rows=29, random=8)
     answers = sheet.column("team: answer", "random")[:8]
     sheet.fill(TEAM, [*answers[:6], *("sales" if each != "sales" else "billing" for each in answers[6:])], "random")
     sheet.fill(TEAM, ["sales"] * 21, "unsure")
@@ -137,7 +137,7 @@ def test_evaluate_takes_the_random_sample_as_gold_and_scores_the_model(labeled):
         step()
         results = pipeline.evaluate(labeled.job)
         assert {name: (each["rows"], each["blank"], each["accuracy"]) for name, each in results.items()} == {
-            "team": (8, 1, 0.75)
+            "team": (8, 0, 0.75)
         }
     assert pipeline.evaluate(labeled.set(gold={"team": "id"}).job, from_review=True) == results
 

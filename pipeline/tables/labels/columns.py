@@ -24,6 +24,9 @@ _USAGE_COLUMNS = {
 }
 
 
+USAGE_NAMES = (*_USAGE_COLUMNS, "packing", "truncated")
+
+
 class Corrected(NamedTuple):
     """What reviewers said of one question, for each row."""
 
@@ -131,11 +134,3 @@ def count_labels(job: Job, name: str, labels: pa.RecordBatch) -> dict[str, int]:
     names = question.labels
     indexes = question.read_indexes(lambda ending, holds: from_arrow(labels[name + ending], holds, names))
     return dict(zip(names, question.count_labels(indexes).tolist(), strict=True))
-
-
-def chosen_probability(question: Question, numbers: Numbers, index: Numbers) -> Numbers:
-    return question.chosen_probability(numbers, index[:, None])
-
-
-def probability_columns(name: str, question: Question) -> list[str]:
-    return [name + ending for ending in question.probability_endings]

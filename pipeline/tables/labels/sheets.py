@@ -33,13 +33,16 @@ ANSWER, PROBABILITY, RUNNER_UP, RIGHT_LABEL, GOLD = (
 # Why a row is there.
 RANDOM, DISPUTED = "random", "disputed"
 # What a sheet records about itself, each as JSON in the cell to the right of these words.
-MADE_FOR, SHOWN, HAS_CUT_HASHES = "Made for the state", "Columns of the input", "Has hashes of cut states"
+MADE_FOR, REVIEWER, SHOWN = "Made for the state", "Reviewer", "Columns of the input"
+HAS_CUT_HASHES = "Has hashes of cut states"
 
 _HASH = re.compile("[0-9a-f]{32}")
 _TICKS = ("x", "ok", "✓", "✔", "accept")
 _PROBLEMS_SHOWN = 10
 _ROWS_TRIED = 50
 
+Line = dict[str, str | float | None]
+"""A row's cells, by heading."""
 Label = tuple[int, ...]
 """A label index for each part of a question."""
 
@@ -77,6 +80,8 @@ class Reviewed:
 class Sheet:
     place: Location
     rows: list[Reviewed]
+    reviewer: str
+    """The name that it was made for, or else the name of the first sheet of its line of rounds."""
     has_cut_hashes: bool
     """Whether it may know a row by its state as `max_state_chars` cut it, as sheets of version 0.1 do."""
 
@@ -96,7 +101,8 @@ def read_sheet(job: Job, place: Location) -> Sheet:
             f"`state: {printable(to_json(job.state).decode())}`, so its labels would match no row. "
             f"Put `state` back, or take the sheet out of the job.{renamed}"
         )
-    return Sheet(place, rows, has_cut_hashes=MADE_FOR not in book.facts or HAS_CUT_HASHES in book.facts)
+    reviewer = str(book.facts.get(REVIEWER, place.name))
+    return Sheet(place, rows, reviewer, has_cut_hashes=MADE_FOR not in book.facts or HAS_CUT_HASHES in book.facts)
 
 
 def read_review(job: Job, place: Location) -> list[Reviewed]:
@@ -205,7 +211,7 @@ def read_workbook(place: Location) -> Workbook:
             if headings:
                 addresses = {at: f"{tab}!{get_column_letter(at)}{number}" for at in filled}
                 book.rows.append([Cell(headings.get(at, ""), text, addresses[at]) for at, text in filled.items()])
-            elif filled.get(1) in (MADE_FOR, SHOWN, HAS_CUT_HASHES) and 2 in filled:
+            elif filled.get(1) in (MADE_FOR, REVIEWER, SHOWN, HAS_CUT_HASHES) and 2 in filled:
                 book.facts[filled[1]] = _fact(filled[2])
             elif HASH in (words := [folded(text) for text in filled.values()]):
                 headings = filled
