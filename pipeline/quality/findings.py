@@ -132,7 +132,3 @@ class Findings:
 
     def _states(self, batch: Batch, rows: NDArray[np.intp]) -> list[bytes | None]:
         return self._output.states(batch, rows) if self.with_text else [None] * len(rows)
-
-
-def read_findings(output: LabeledTable, *, with_text: bool) -> Findings:
-    return Findings(output, with_text=with_text).read()

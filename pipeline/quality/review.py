@@ -88,7 +88,7 @@ def write_review(
     shares[0] += [line for digest, line in carried.items() if digest not in new]
     # These rows keep the hashes by which the earlier sheets know them.
     has_cut_hashes = bool(job.max_state_chars) and any(sheet.has_cut_hashes for sheet in earlier.sheets)
-    reviewers = split or [earlier.sheets[0].reviewer if carried else None]
+    reviewers = split or [earlier.sheets[0].reviewer if carried else ""]
     contents = [
         render_sheet(
             job, share, shown=[*wanted.shown], facts={sheets.REVIEWER: name, sheets.HAS_CUT_HASHES: has_cut_hashes}

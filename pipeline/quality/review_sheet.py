@@ -114,7 +114,7 @@ def _add_styles(book: Workbook) -> None:
         "entry": {"number_format": "@", "fill": PatternFill("solid", "FFF6D0")},
         "aside": {"font": Font("Calibri", 11, color="808080"), "alignment": Alignment("left", "top")},
     }
-    usual = {"font": DEFAULT_FONT, "alignment": Alignment("left", "top", wrap_text=True)}
+    usual: dict[str, Any] = {"font": DEFAULT_FONT, "alignment": Alignment("left", "top", wrap_text=True)}
     for name, style in styles.items():
         book.add_named_style(NamedStyle(name, **(usual | style)))
 

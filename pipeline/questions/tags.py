@@ -166,4 +166,4 @@ def _ask_about(tag: str, description: Text | None, instructions: Text) -> Text:
         meaning = f" It means: {description}" if description else ""
         return f"{instructions}\n{question}{meaning}"
     meanings = {"meaning": description} if description else {}
-    return {"task": instructions, "question": question, **meanings}  # type: ignore[dict-item]
+    return {"task": instructions, "question": question, **meanings}
