@@ -33,5 +33,20 @@ def repeated(text: str | None, count: int) -> pa.Array:
     return pa.repeat(strings([text])[0], count)
 
 
+def stored_numbers(array: pa.Array) -> NDArray[Any]:
+    """The numbers of a fixed-width array, with no copy. Where it has a null, they are arbitrary."""
+    kind = "f" if pa.types.is_floating(array.type) else "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    width = array.type.byte_width
+    return np.frombuffer(array.buffers()[1] or b"", f"{kind}{width}", len(array), width * array.offset)
+
+
+def leaves(array: pa.Array) -> list[pa.Array]:
+    if isinstance(array, pa.ExtensionArray):
+        return leaves(array.storage)
+    if isinstance(array, pa.StructArray):
+        return [leaf for field in array.flatten() for leaf in leaves(field)]
+    return leaves(array.values) if pa.types.is_nested(array.type) else [array]
+
+
 def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -1,11 +1,9 @@
 """An Arrow stream as a source: a DuckDB query, a Polars frame, an Iceberg scan or a database cursor."""
 
-import tempfile
 import threading
-import weakref
 from collections.abc import Iterator
 from itertools import count
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +14,7 @@ from pipeline.tables.files.location import location_of
 from pipeline.tables.formats.pandas_index import without_absent_index
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.sources.columns import needed_columns
+from pipeline.tables.spool import Spool
 
 _BATCH_ROWS = 1 << 16
 
@@ -73,41 +72,34 @@ class _Replay:
         self._lock = threading.Lock()
         self._taken = 0
         self._failure: RunStopped | None = None
-        self._spool: IO[bytes] | None = None
-        self._offsets = [0]
+        self._spool: Spool | None = None
 
     def keep(self) -> None:
         if self._spool is None and not self._taken:
-            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._spool.close)
+            self._spool = Spool()
 
     def get(self, number: int) -> pa.RecordBatch | None:
         """None past the end."""
         with self._lock:
+            if self._failure:  # or to a later pass, the stream would seem to have ended
+                raise self._failure
             try:
-                if self._failure is None:
-                    return self._kept(number) if number < self._taken else self._take()
+                return self._kept(number) if number < self._taken else self._take()
             except RunStopped as error:
                 self._failure = error
-            except OSError as error:
-                self._failure = RunStopped(f"Cannot keep a copy of the input: {error.strerror}. Make room in TMPDIR.")
-            # To a later pass, a stream that has failed would seem to have ended.
-            raise self._failure
+                raise
 
     def _take(self) -> pa.RecordBatch | None:
         if (batch := next(self._batches, None)) is None:
             return None
         self._taken += 1
-        if self._spool:
-            self._spool.seek(self._offsets[-1])
-            with pa.ipc.new_stream(self._spool, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as ipc:
-                ipc.write_batch(batch)
-            self._offsets.append(self._spool.tell())
+        if self._spool is not None:
+            with pa.ipc.new_stream(content := pa.BufferOutputStream(), batch.schema) as writer:
+                writer.write_batch(batch)
+            self._spool.append(content.getvalue())
         return batch
 
     def _kept(self, number: int) -> pa.RecordBatch:
         if self._spool is None:
             raise RuntimeError("A stream was read twice without `will_reread`.")
-        start, end = self._offsets[number : number + 2]
-        self._spool.seek(start)
-        return pa.ipc.open_stream(self._spool.read(end - start)).read_next_batch()
+        return pa.ipc.open_stream(self._spool[number]).read_next_batch()

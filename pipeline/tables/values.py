@@ -8,6 +8,8 @@ import msgspec
 import pyarrow as pa
 from pyarrow import types
 
+from pipeline.tables.arrays import stored_numbers
+
 to_json = msgspec.json.Encoder(decimal_format="number").encode
 """Compact UTF-8. NaN and the infinities become null."""
 
@@ -17,6 +19,10 @@ _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 def plain(column: pa.Array) -> list[Any]:
     """One value a row. Times are ISO 8601 text, maps are objects, and bytes that are not UTF-8 are `\\xNN`."""
     kind = column.type
+    if not column.null_count and (types.is_integer(kind) or types.is_float64(kind)):
+        return stored_numbers(column).tolist()  # type: ignore[no-any-return]
+    if types.is_dictionary(kind) and not column.null_count and len(column.dictionary) <= len(column):
+        return list(map(plain(column.dictionary).__getitem__, plain(column.indices)))
     if types.is_dictionary(kind):
         return plain(column.dictionary_decode())
     if isinstance(kind, pa.JsonType):

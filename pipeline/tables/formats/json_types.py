@@ -1,6 +1,7 @@
 """Arrow types for JSON values. A column that no other type holds exactly is carried as JSON text."""
 
 from itertools import chain
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ _MAX_TYPED_DEPTH = 16
 _MAX_FIELDS = 1000
 _MAX_CELLS = 1 << 23
 _SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_INFINITIES = {inf: "Infinity", -inf: "-Infinity"}
 _NUMBERS = {pa.bool_(): np.bool_, pa.int64(): np.int64, pa.float64(): np.float64}
 
 
@@ -77,9 +79,23 @@ def _fields(kind: pa.DataType) -> int:
     return sum(1 + _fields(kind.field(index).type) for index in range(kind.num_fields))
 
 
+def with_infinity_as_text(value: Any) -> Any:
+    """JSON has no such number, and null would say that there is none."""
+    if isinstance(value, dict):
+        return {key: with_infinity_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_infinity_as_text, value))
+    return _INFINITIES.get(value, value) if isinstance(value, float) else value
+
+
+def _json_text(value: Any) -> str:
+    text = to_json(value)
+    return (to_json(with_infinity_as_text(value)) if b"null" in text else text).decode()
+
+
 def json_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if isinstance(kind, pa.JsonType):
-        texts = [None if value is None else to_json(value).decode() for value in values]
+        texts = [None if value is None else _json_text(value) for value in values]
         return pa.ExtensionArray.from_storage(kind, arrays.strings(texts))
     if types.is_null(kind):
         return pa.nulls(len(values))

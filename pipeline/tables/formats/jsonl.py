@@ -9,12 +9,14 @@ from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 from pyarrow import types
 
 from pipeline.errors import JobError, printable
 from pipeline.job.input import Input
+from pipeline.tables import arrays
 from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import NoTable, Reader, Writer
 from pipeline.tables.formats.json_rows import (
@@ -26,7 +28,14 @@ from pipeline.tables.formats.json_rows import (
     line_blocks,
     strict_rows,
 )
-from pipeline.tables.formats.json_types import common_json_type, depth, json_array, json_type, largest_integer
+from pipeline.tables.formats.json_types import (
+    common_json_type,
+    depth,
+    json_array,
+    json_type,
+    largest_integer,
+    with_infinity_as_text,
+)
 from pipeline.tables.formats.text import TextFile
 from pipeline.tables.values import plain, to_json
 
@@ -161,8 +170,14 @@ def _batches(rows: list[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     step = max(_CELLS_PER_BATCH // len(schema), 1)
     for part in (rows[start : start + step] for start in range(0, len(rows), step)):
         columns = [(field.name, field.type) for field in schema]
-        arrays = [json_array([row.get(name) for row in part], kind) for name, kind in columns]
-        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+        filled = [json_array([row.get(name) for row in part], kind) for name, kind in columns]
+        yield pa.RecordBatch.from_arrays(filled, schema=schema)
+
+
+def _written_values(column: pa.Array) -> list[Any]:
+    floats = (leaf for leaf in arrays.leaves(column) if types.is_floating(leaf.type) and len(leaf))
+    has_infinity = any(np.isinf(arrays.stored_numbers(leaf)).any() for leaf in floats)
+    return list(map(with_infinity_as_text, plain(column))) if has_infinity else plain(column)
 
 
 class JsonLinesWriter(Writer):
@@ -172,7 +187,7 @@ class JsonLinesWriter(Writer):
         self._encoder = msgspec.json.Encoder(decimal_format="number")
 
     def _objects(self, rows: pa.RecordBatch) -> list[Any]:
-        columns = list(map(plain, rows.columns))
+        columns = list(map(_written_values, rows.columns))
         if self._record:
             return list(map(self._record, *columns))
         return [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pipeline.job.input import Input
+from pipeline.tables import arrays
 from pipeline.tables.batches import CHUNK_BYTES, weight
 from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import NoTable, Reader, Writer
 from pipeline.tables.formats.pandas_index import with_range_index
-from pipeline.tables.formats.parquet_sizes import GroupSize, leaf_arrays
+from pipeline.tables.formats.parquet_sizes import GroupSize
 
 _FIRST_BATCH_ROWS = 256
 _GROUP_BYTES = 16 << 20
@@ -112,9 +113,8 @@ class ParquetReader(Reader):
 
 def _ticks(column: pa.Array) -> NDArray[np.int64]:
     """The timestamps in a column, at any depth, as numbers."""
-    leaves = [leaf.drop_null() for leaf in leaf_arrays(column) if pa.types.is_timestamp(leaf.type)]
-    ticks = [np.frombuffer(leaf.buffers()[1], np.int64, len(leaf), 8 * leaf.offset) for leaf in leaves if len(leaf)]
-    return np.concatenate([np.empty(0, np.int64), *ticks])
+    leaves = [leaf.drop_null() for leaf in arrays.leaves(column) if pa.types.is_timestamp(leaf.type)]
+    return np.concatenate([np.empty(0, np.int64), *map(arrays.stored_numbers, leaves)])
 
 
 def _changed_types(file: pq.ParquetFile) -> dict[str, str]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.errors import JobError, printable
+from pipeline.tables import arrays
 from pipeline.tables.files.location import Location
 
 MAX_BATCH_ROWS = 8192
@@ -66,18 +67,10 @@ def _longest_entry(file: pq.ParquetFile, group: int, leaf: int) -> int:
     import pyarrow.compute as pc
 
     for rows in file.reader.iter_batches(64, [group], column_indices=[leaf], use_threads=False):
-        for array in leaf_arrays(rows.column(0)):
+        for array in arrays.leaves(rows.column(0)):
             if isinstance(array, pa.DictionaryArray) and len(array.dictionary):
                 return int(pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
             if not isinstance(array, pa.DictionaryArray):  # an extension type; no entry is longer than all pages
                 return int(file.metadata.row_group(group).column(leaf).total_uncompressed_size)
         file.reader.set_batch_size(MAX_BATCH_ROWS)
     return 0
-
-
-def leaf_arrays(array: pa.Array) -> list[pa.Array]:
-    if isinstance(array, pa.ExtensionArray):
-        return leaf_arrays(array.storage)
-    if isinstance(array, pa.StructArray):
-        return [leaf for field in array.flatten() for leaf in leaf_arrays(field)]
-    return leaf_arrays(array.values) if pa.types.is_nested(array.type) else [array]

@@ -1,4 +1,4 @@
-"""The XML inside a workbook, as rows of Python values. openpyxl does the same in three times as long."""
+"""The XML inside a workbook, as rows of Python values."""
 
 import posixpath
 import re

@@ -1,9 +1,10 @@
 """One sheet of an .xlsx workbook. A first pass over it finds each column's type."""
 
+import pickle
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
@@ -20,6 +21,7 @@ from pipeline.tables.formats.headers import SAMPLE_ROWS, column_names, find_head
 from pipeline.tables.formats.xlsx_cells import cell_array, cell_text, column_type
 from pipeline.tables.formats.xlsx_parts import Package, SheetRows
 from pipeline.tables.names import loose
+from pipeline.tables.spool import Spool
 
 _CELLS_PER_BATCH = 1 << 16
 _DAMAGE = (zipfile.BadZipFile, zlib.error, expat.ExpatError, LookupError, ValueError, EOFError, RuntimeError)
@@ -32,18 +34,21 @@ class WorkbookReader(Reader):
     def __init__(self, place: Location, settings: Input, expected: Collection[str]) -> None:
         self._place, self._title = place, settings.sheet
         kinds: dict[int, set[type]] = defaultdict(set)
-        self.rows_estimate = last_row = 0
+        self.rows_estimate = self._last_row = 0
+        # Parsing is slow, so it is done once. Not in a folder, where each copy would hold a file open.
+        self._spool = Spool() if settings.path.endswith(place.name) else None
         with self._open() as package:
             sheet = SheetRows(package, self._sheet_path(package))
             rows = (row for row in sheet if row[1] and row[0] > (settings.skip_rows or 0))
             head = list(islice(rows, SAMPLE_ROWS))
             header, self._first_row = _header(head, settings, expected)
-            for number, cells in chain(head, rows):
-                if number >= self._first_row:
-                    self.rows_estimate, last_row = self.rows_estimate + 1, number
-                    for column, value in cells.items():
-                        kinds[column].add(type(value))
-        self.skipped_lines = max(last_row - self.rows_estimate - (0 if settings.columns else 1), 0)
+            for group in self._groups(chain(head, rows)):
+                self.rows_estimate += len(group)
+                for column, kind in {(column, type(value)) for cells in group for column, value in cells.items()}:
+                    kinds[column].add(kind)
+                if self._spool is not None:
+                    self._spool.append(pickle.dumps(group))
+        self.skipped_lines = max(self._last_row - self.rows_estimate - (0 if settings.columns else 1), 0)
         if settings.columns and (spare := kinds.keys() - header.keys()):
             raise JobError(f"{place} has cells in column {max(spare) + 1}, past those that `input.columns` names.")
         names = column_names([header.get(column, "") for column in range(max([*header, *kinds]) + 1)], always=True)
@@ -77,18 +82,28 @@ class WorkbookReader(Reader):
             raise JobError(f"`input.sheet`: {self._place} has no sheet {self._title!r}. {advice}")
         return package.sheets[titles[loose(self._title)]]
 
+    def _groups(self, rows: Iterable[_Row]) -> Iterator[list[dict[int, Any]]]:
+        """The filled rows below the header, a few MB at a time."""
+        group: list[dict[int, Any]] = []
+        widest = characters = 0
+        for number, cells in rows:
+            if cells and number >= self._first_row:
+                group.append(cells)
+                self._last_row, widest = number, max(widest, *cells)
+                characters += sum([len(value) for value in cells.values() if type(value) is str])
+            if len(group) * (widest + 1) >= _CELLS_PER_BATCH or characters >= CHUNK_BYTES:
+                yield group
+                group, characters = [], 0
+        yield group
+
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        held: list[dict[int, Any]] = []
-        characters = 0
+        if self._spool is not None:
+            for number in range(len(self._spool)):
+                yield self._batch(pickle.loads(self._spool[number]), schema)
+            return
         with self._open() as package:
-            for number, cells in SheetRows(package, self._sheet_path(package)):
-                if cells and number >= self._first_row:
-                    held.append(cells)
-                    characters += sum(len(value) for value in cells.values() if type(value) is str)
-                if len(held) * len(self.schema) >= _CELLS_PER_BATCH or characters >= CHUNK_BYTES:
-                    yield self._batch(held, schema)
-                    held, characters = [], 0
-        yield self._batch(held, schema)
+            for group in self._groups(SheetRows(package, self._sheet_path(package))):
+                yield self._batch(group, schema)
 
     def _batch(self, rows: list[dict[int, Any]], schema: pa.Schema) -> pa.RecordBatch:
         columns = {}

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -118,3 +119,9 @@ def test_a_json_file_holds_an_array_or_lines(tmp_path, dump):
 def test_a_broken_array_is_an_error_with_its_line(tmp_path, content, message):
     with pytest.raises(JobError, match=message):
         read(write(tmp_path / "in.json", content))
+
+
+def test_infinity_is_not_lost(tmp_path):
+    path = write(tmp_path / "in.jsonl", '{"text":"a","n":Infinity,"list":[-Infinity,NaN],"mixed":["x",Infinity]}')
+    row = json.loads(Path(label(path, tmp_path / "out.jsonl")).read_bytes())
+    assert (row["n"], row["list"], row["mixed"]) == ("Infinity", ["-Infinity", None], ["x", "Infinity"])
