@@ -12,12 +12,14 @@ from .cluster import cluster
 from .harness import Bench, RunFailed, serve
 from .lake import lake
 from .packing import auto, auto_seeds
+from .store import postgres
 from .surface import surface
 
 SECTIONS = sections.SECTIONS | {
     "auto": auto,
     "auto-seeds": auto_seeds,
     "lake": lake,
+    "postgres": postgres,
     "cluster": cluster,
     "surface": surface,
     "accuracy": accuracy,
