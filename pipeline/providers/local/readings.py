@@ -11,16 +11,13 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.providers.local import hypotheses as wording
-from pipeline.providers.local.vectors import log_softmax
+from pipeline.providers.local.vectors import Flags, log_softmax
 from pipeline.questions import Asked, Boolean, Choice, Numbers, Score, Tag
 
 RECIPE = 2
 """Part of every stored answer's key. Raise it with any change in this package that moves an answer."""
-
-Flags = NDArray[np.bool_]
 
 _SHORTLIST = 5
 _MANY_OPTIONS = 20

@@ -25,7 +25,7 @@ from pipeline.providers.local.texts import (
     Tokens,
 )
 from pipeline.providers.local.vectors import Floats, dots, log_softmax
-from pipeline.questions import Numbers
+from pipeline.questions import Boolean, Numbers
 
 Model = TypeVar("Model", Embedder, Entailer)
 
@@ -89,8 +89,10 @@ class Scorer:
         readings = {name: self._lessons[name].reading for name in names}
         cosines = {name: texts.cosines(self._phrases[name]) for name in names}
         wanted = [readings[name].wanted(cosines[name]) for name in names]
-        log_odds = texts.log_odds([tokens for name in names for tokens in self._hypotheses[name]], np.hstack(wanted))
-        ends = np.cumsum([each.shape[1] for each in wanted])
+        counts = [len(self._hypotheses[name]) for name in names]
+        anywhere = np.repeat([isinstance(self._lessons[name].question, Boolean) for name in names], counts)
+        hypotheses = [tokens for name in names for tokens in self._hypotheses[name]]
+        log_odds, ends = texts.log_odds(hypotheses, np.hstack(wanted), anywhere), np.cumsum(counts)
         return {
             name: log_softmax(readings[name].logits(cosines[name], own))
             for name, own in zip(names, np.hsplit(log_odds, ends[:-1]), strict=True)

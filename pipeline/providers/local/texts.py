@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.providers.local.encoders import MAX_SEQUENCE_TOKENS, Embedder, Entailer
 from pipeline.providers.local.tokenizer import Tokenizer
-from pipeline.providers.local.vectors import Floats, dots, unit
+from pipeline.providers.local.vectors import Flags, Floats, dots, unit
 from pipeline.questions import Numbers
 
 MAX_STATE_TOKENS = 40_000
@@ -16,7 +16,7 @@ MAX_STATE_TOKENS = 40_000
 MAX_STATE_CHARS = 25 * MAX_STATE_TOKENS
 MAX_HYPOTHESIS_TOKENS = 380
 # Short, since both models lose sight of one sentence among many.
-_WINDOW_TOKENS, _OVERLAP_TOKENS = 128, 32
+_WINDOW_TOKENS, _OVERLAP_TOKENS = 64, 16
 _MOST_EMBEDDED_WHOLE = 254
 _SEQUENCES_AT_ONCE = 2048
 
@@ -81,18 +81,26 @@ class Texts:
         vectors, starts = self._embedded
         return np.maximum.reduceat(dots(vectors, phrases), starts).astype(np.float64)
 
-    def log_odds(self, hypotheses: Sequence[Tokens], wanted: np.ndarray) -> Numbers:
-        """(text, hypothesis): the log-odds of the window that entails it most. NaN where it is not wanted."""
-        log_odds = np.full(wanted.shape, np.nan)
+    def log_odds(self, hypotheses: Sequence[Tokens], wanted: Flags, anywhere: Flags) -> Numbers:
+        """(text, hypothesis), and NaN where it is not wanted.
+
+        A hypothesis that may hold `anywhere` in a text has its best window's odds. Others have their windows' mean.
+        """
+        best, total = np.full((2, *wanted.shape), -np.inf)
+        counts = np.zeros(wanted.shape)
         pairs = self._pairs(hypotheses, wanted)
         while batch := list(islice(pairs, _SEQUENCES_AT_ONCE)):
             assert self._entailer
             rows, columns, sequences = zip(*batch, strict=True)
-            np.fmax.at(log_odds, (rows, columns), self._entailer.weigh(sequences))
+            log_odds = self._entailer.weigh(sequences).astype(np.float64)
+            np.maximum.at(best, (rows, columns), log_odds)
+            np.logaddexp.at(total, (rows, columns), log_odds)
+            np.add.at(counts, (rows, columns), 1)
             np.add.at(self.tokens_read, list(rows), list(map(len, sequences)))
-        return log_odds
+        mean = total - np.log(np.maximum(counts, 1))
+        return np.where(wanted, np.where(anywhere, best, mean), np.nan)
 
-    def _pairs(self, hypotheses: Sequence[Tokens], wanted: np.ndarray) -> Iterator[tuple[int, int, Tokens]]:
+    def _pairs(self, hypotheses: Sequence[Tokens], wanted: Flags) -> Iterator[tuple[int, int, Tokens]]:
         for row in np.flatnonzero(wanted.any(axis=1)).tolist():
             assert self._entailer
             premise = tokenize(self._entailer.tokenizer, self._texts[row])

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from pipeline.questions import Numbers
 
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 
 

@@ -5,11 +5,11 @@ import numpy  # noqa: F401 (loads BLAS)
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pipeline.providers.local.batches import BATCH_TOKENS, Batcher, one_blas_thread
+from pipeline.providers.local.batches import BATCH_ROWS, BATCH_SECONDS, Batcher, one_blas_thread
 
 
-class Adder:
-    """A model whose result is the sum of the tokens, and which works only while `gate` is open."""
+class Echo:
+    """Answers with what it was asked, and works only while `gate` is open."""
 
     def __init__(self):
         self.batches = []
@@ -17,19 +17,16 @@ class Adder:
         self.gate = threading.Event()
         self.gate.set()
 
-    def padded_length(self, tokens):
-        return tokens
-
-    def log_odds(self, sequences):
-        self.batches.append(sequences)
+    def __call__(self, states, questions):
+        self.batches.append(states)
         self.began.set()
         assert self.gate.wait(30)
-        return [sum(sequence) for sequence in sequences]
+        return [state if isinstance(state, Exception) else (int(state), questions) for state in states]
 
 
-def run(model, scenario, threads=1):
+def run(answer, scenario, threads=1):
     async def main():
-        batcher = Batcher(model, threads)
+        batcher = Batcher(answer, threads)
         try:
             return await asyncio.wait_for(scenario(batcher), 30)
         finally:
@@ -38,63 +35,66 @@ def run(model, scenario, threads=1):
     return asyncio.run(main())
 
 
-def test_pairs_share_bounded_batches_of_one_length_and_get_their_own_results():
-    model = Adder()
-    premises = [[n] * (10 + n % 3) for n in range(300)]
-    results = run(model, lambda batcher: asyncio.gather(*(batcher.submit(p, [1]) for p in premises)), threads=2)
-    assert results == [sum(premise) + 1 for premise in premises]
-    assert len(model.batches) == 9
-    for batch in model.batches:
-        assert len(set(map(len, batch))) == 1
-        assert sum(map(len, batch)) <= BATCH_TOKENS
+def submit_all(rows, seconds=0):
+    return lambda batcher: asyncio.gather(*(batcher.submit(*row, seconds) for row in rows), return_exceptions=True)
 
 
-def test_a_rare_length_does_not_wait_behind_later_pairs():
-    model = Adder()
-    lengths = [BATCH_TOKENS, 7, BATCH_TOKENS, BATCH_TOKENS]
-    run(model, lambda batcher: asyncio.gather(*(batcher.submit([1] * n, []) for n in lengths)))
-    assert [len(batch[0]) for batch in model.batches] == lengths
+def test_rows_share_bounded_batches_and_get_the_answers_to_their_own_questions():
+    echo = Echo()
+    rows = [(number, ("a", "b")[: 1 + number % 2]) for number in range(4 * BATCH_ROWS)]
+    assert run(echo, submit_all(rows)) == rows
+    assert list(map(len, echo.batches)) == [BATCH_ROWS] * 4
+
+
+def test_slow_rows_make_small_batches_in_their_order():
+    echo = Echo()
+    run(echo, submit_all([(number, ()) for number in range(5)], seconds=BATCH_SECONDS / 2))
+    assert echo.batches == [[0, 1], [2, 3], [4]]
 
 
 def test_every_thread_works_at_once():
-    model, together = Adder(), threading.Barrier(3)
-    model.log_odds = lambda sequences: [together.wait(30)]
-    results = run(model, lambda batcher: asyncio.gather(*(batcher.submit([1] * n, []) for n in (1, 2, 3))), threads=3)
+    together = threading.Barrier(3)
+    results = run(lambda states, _: [together.wait(30)], submit_all([(1, ())] * 3), threads=3)
     assert sorted(results) == [0, 1, 2]
 
 
-def test_cancelled_pairs_are_not_computed():
-    model = Adder()
-    model.gate.clear()
+def test_cancelled_rows_are_not_computed():
+    echo = Echo()
+    echo.gate.clear()
 
     async def scenario(batcher):
-        abandoned = asyncio.gather(*(batcher.submit([1] * BATCH_TOKENS, []) for _ in range(50)))
-        await asyncio.to_thread(model.began.wait, 30)
+        abandoned = submit_all([(1, ())] * 50, seconds=BATCH_SECONDS)(batcher)
+        await asyncio.to_thread(echo.began.wait, 30)
         abandoned.cancel()
-        model.gate.set()
-        return await batcher.submit([2], [3])
+        echo.gate.set()
+        return await batcher.submit(2, (), 0)
 
-    assert run(model, scenario) == 5
-    assert len(model.batches) == 2
+    assert run(echo, scenario) == (2, ())
+    assert echo.batches == [[1], [2]]
 
 
-def test_a_failure_reaches_its_caller_and_spares_later_pairs():
+def test_one_rows_error_spares_the_rest_of_its_batch():
+    error = ValueError()
+    assert run(Echo(), submit_all([(1, ()), (error, ()), (3, ())])) == [(1, ()), error, (3, ())]
+
+
+def test_a_failed_batch_reaches_its_callers_and_spares_later_rows():
     async def scenario(batcher):
-        with pytest.raises(TypeError):
-            await batcher.submit(["not a token"], [])
-        return await batcher.submit([2], [3])
+        with pytest.raises(ValueError, match="no number"):
+            await batcher.submit("no number", (), 0)
+        return await batcher.submit(2, (), 0)
 
-    assert run(Adder(), scenario) == 5
+    assert run(Echo(), scenario) == (2, ())
 
 
 def test_closing_leaves_no_caller_waiting():
     async def scenario(batcher):
-        results = [batcher.submit([1] * n, []) for n in (1, 2)]
+        results = [batcher.submit(number, (), BATCH_SECONDS) for number in (1, 2)]
         await asyncio.sleep(0)
         await batcher.close()
         return results
 
-    assert all(result.done() for result in run(Adder(), scenario))
+    assert all(result.done() for result in run(Echo(), scenario))
 
 
 def test_blas_keeps_to_one_thread_until_the_last_of_two_overlapping_runs_ends():

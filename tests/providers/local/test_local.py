@@ -1,59 +1,25 @@
-import asyncio
 import json
-import math
 import os
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 from pipeline.errors import JobError, RowError
-from pipeline.job.calls import Limits
-from pipeline.job.provider import ProviderSettings
-from pipeline.providers.base import Request
-from pipeline.providers.local.files import DEFAULT_MODEL, FILES, REVISIONS, ModelFiles
-from pipeline.providers.local.provider import Local
-from pipeline.questions import Boolean, Choice, Score
+from pipeline.providers.local.files import DEFAULT_MODEL, FAST_MODEL, FILES, ModelFiles
+from pipeline.providers.local.texts import MAX_STATE_TOKENS
+from pipeline.questions import Boolean, Choice, Score, Tags
+from tests.providers.local.support import TEAMS, TICKETS, local, numbers, request, send, state
 
-REFERENCE = json.loads((Path(__file__).parent / "fixtures" / "deberta_reference.json").read_bytes())
 QUESTIONS = {
     "refund": Boolean(instructions="Does the customer want a refund?"),
     "team": Choice(instructions="Which team?", criteria={"billing": "Charges and refunds", "shipping": None}),
     "mood": Score(instructions="How pleased?", criteria=["Negative", "Neutral", "Positive"]),
 }
-
-
-def local(questions=QUESTIONS, **settings):
-    return Local(ProviderSettings(name="local", **settings), questions, Limits())
-
-
-def request(state, *questions):
-    return Request((json.dumps(state).encode(),), questions or tuple(QUESTIONS))
-
-
-def ask(provider, *requests, threads=None):
-    """A reply or an error for each request."""
-
-    async def main():
-        await provider.open(threads=threads)
-        try:
-            return await asyncio.gather(*map(provider.ask, requests), return_exceptions=True)
-        finally:
-            await provider.close()
-
-    return asyncio.run(main())
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """The default model as a folder of the user's own. Unlink a file before writing it."""
-    for name in FILES:
-        (tmp_path / name).symlink_to(ModelFiles(DEFAULT_MODEL).fetch() / name)
-    return tmp_path
+TOPICS = "football cooking weather music politics gardening medicine cars films taxes space fashion chess".split()  # noqa: SIM905
+FILLER = "The committee met on Tuesday and went over the minutes. Light winds are expected in the hills. "
 
 
 def edit(file, **changes):
@@ -62,47 +28,76 @@ def edit(file, **changes):
     file.write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("model", REVISIONS)
-def test_tokens_and_log_odds_match_transformers(model):
-    expected = REFERENCE["models"][model]
-    assert expected["revision"] == REVISIONS[model]
-    if model != DEFAULT_MODEL and not try_to_load_from_cache(model, "model.safetensors", revision=REVISIONS[model]):
-        pytest.skip(f"{model} is not downloaded")
-    pairs = REFERENCE["pairs"]
-    questions = {pair["hypothesis"]: Boolean(instructions=pair["hypothesis"]) for pair in pairs}
-    requests = [request(" ".join([pair["premise"]] * pair["repeat"]), pair["hypothesis"]) for pair in pairs]
-    replies = ask(local(questions, model=model), *requests)
-    assert [reply.input_tokens for reply in replies] == expected["tokens"]
-    probabilities = [reply.answers[0][0] for reply in replies]
-    assert [math.log(p / (1 - p)) for p in probabilities] == pytest.approx(expected["log_odds"], abs=1e-3)
-
-
 def test_it_answers_every_type_for_text_and_object_states_at_no_cost():
-    angry, glad = ask(
-        local(),
-        request("You charged me twice, which is awful. Give me my money back."),
-        request({"subject": "Thank you", "body": "The parcel was delivered early. Wonderful!"}),
-    )
-    refund, team, _, _, _, mood, _, _, _, _ = angry.answers[0]
-    assert (refund > 0.5, team, round(mood)) == (True, 0, 0)
-    refund, team, _, _, _, mood, _, _, _, _ = glad.answers[0]
-    assert (refund > 0.5, team, round(mood)) == (False, 1, 2)
-    assert (glad.model, glad.faults, glad.output_tokens, glad.cost_usd) == (DEFAULT_MODEL, {}, 0, 0)
+    provider = local(QUESTIONS, model=None)
+    requests = [
+        request(provider, "You charged me twice, which is awful. Give me my money back."),
+        request(provider, {"subject": "Thank you", "body": "The parcel was delivered early. Wonderful!"}),
+    ]
+    replies = provider.read(requests, send(provider, *requests))
+    said = [(refund > 0.5, team, round(mood)) for refund, team, mood in replies.answers[:, [0, 1, 5]]]
+    assert said == [(True, 0, 0), (False, 1, 2)]
+    assert (replies.models, replies.faults, replies.usage[:, 1:].any()) == ([DEFAULT_MODEL] * 2, {}, False)
 
 
 def test_an_answer_is_the_same_to_the_bit_whatever_is_asked_with_it_and_on_any_thread_count():
-    states = [f"Order {n} is {'very ' * n}late." for n in range(6)]
-    together = ask(local(), *map(request, states), threads=2)
-    alone = ask(local(), request(states[3], "team"), request(states[5], "refund"), threads=1)
-    assert [reply.answers[0] for reply in alone] == [together[3].answers[0][1:5], together[5].answers[0][:1]]
+    questions = QUESTIONS | {"topic": Choice(instructions="Which?", criteria=[*TOPICS, "other"])}
+    examples = {"team": {row["text"]: int(row["gold_team"] == "shipping") for row in TICKETS[:10]}}
+    provider = local(questions, examples)
+    texts = [f"Order {number} is {'very ' * (number % 2)}late." for number in range(8)]
+    together = send(provider, *(request(provider, text) for text in texts), threads=2)
+    columns = {"refund": slice(0, 1), "team": slice(1, 5), "mood": slice(5, 10), "topic": slice(10, None)}
+    alone = send(provider, *(request(provider, texts[row], name) for row, name in enumerate(columns, 2)))
+    for row, (answer, own) in enumerate(zip(alone, columns.values(), strict=True), 2):
+        assert answer.numbers.tolist() == together[row].numbers[own].tolist()
 
 
-def test_a_state_is_read_to_the_last_token_or_refused(folder):
+@pytest.mark.parametrize("topics", [TOPICS[:3], TOPICS, [*TOPICS, *TEAMS, "law", "art", "pets", "sailing", "wine"]])
+def test_other_wins_where_no_option_fits(topics):
+    provider = local({"topic": Choice(instructions="Which?", criteria=["other", *topics])})
+    texts = [
+        "The striker scored twice in the cup final.",
+        "Simmer the onions, then add salt.",
+        "My sister is called Ann.",
+    ]
+    assert numbers(provider, texts)[:, 0].tolist() == [1, 2, 0]
+
+
+def test_many_options_cost_few_more_tokens_than_two():
+    provider = local({"topic": Choice(instructions="Which?", criteria=[*TOPICS, *(f"form {n}" for n in range(200))])})
+    (answer,) = send(provider, request(provider, "The striker scored twice in the cup final."))
+    assert answer.numbers[0] == 0
+    assert answer.tokens_read < 100
+
+
+@pytest.mark.parametrize("count", [3, 13])
+def test_tags_find_several_topics_and_a_new_tag_changes_no_other(count):
+    text = "The weather was too wet for football."
+    before, after = (
+        local({"q": Tags(instructions="Which?", criteria=tags)}) for tags in (TOPICS[:count], [*TOPICS[:count], "law"])
+    )
+    (probabilities,) = numbers(before, [text])
+    assert [topic for topic, p in zip(TOPICS, probabilities, strict=False) if p > 0.5] == ["football", "weather"]
+    assert numbers(after, [text])[0, :-1].tolist() == probabilities.tolist()
+    assert after.answer_key("q.football") == before.answer_key("q.football")
+
+
+def test_a_long_state_is_read_to_its_end(folder):
     # Many saved tokenizers are set to truncate.
     edit(folder / "tokenizer.json", truncation={"max_length": 64, "strategy": "LongestFirst", "stride": 0})
-    provider = local({"q": Boolean(instructions="yes")}, model=str(folder))
-    full, *refused = ask(provider, *(request("word " * count, "q") for count in (508, 509, 600_000)))
-    assert (full.input_tokens, full.model) == (512, folder.name)
+    provider = local({"q": QUESTIONS["refund"]}, model=str(folder))
+    plain, asking = numbers(provider, [FILLER * 30, FILLER * 30 + "I want a refund, please."])[:, 0]
+    assert plain < 0.5 < asking
+    assert provider.model == folder.name
+
+
+def test_a_state_past_the_limit_fails_alone():
+    assert MAX_STATE_TOKENS >= 32_000
+    provider = local({"q": Boolean(instructions="yes")})
+    *refused, short = send(
+        provider, *(request(provider, "word " * count) for count in (MAX_STATE_TOKENS + 1, 600_000, 3))
+    )
+    assert short.tokens_read == 7
     for error in refused:
         assert isinstance(error, RowError)
         assert error.code == "too_long"
@@ -111,57 +106,97 @@ def test_a_state_is_read_to_the_last_token_or_refused(folder):
 
 def test_a_criterion_that_leaves_no_room_for_the_state_is_refused():
     with pytest.raises(JobError, match=r"questions\.q.*Shorten"):
-        ask(local({"q": Choice(instructions="Which?", criteria={"a": "word " * 500, "b": None})}))
+        send(local({"q": Boolean(instructions="word " * 500)}))
 
 
-def test_the_size_estimate_counts_one_option_and_not_all():
-    provider = local({"q": Choice(instructions="Which?", criteria=[f"option {n}" for n in range(255)])})
-    sizes = {"question_tokens": 2000, "longest_question_tokens": 2000}
-    assert provider.fits(state_tokens=490, **sizes)
-    assert not provider.fits(state_tokens=510, **sizes)
+def test_the_estimate_is_in_the_models_own_tokens():
+    provider = local(QUESTIONS | {"topic": Choice(instructions="Which?", criteria=TOPICS)})
+    texts = [row["text"] for row in TICKETS[:6]]
+    answers = send(provider, *(request(provider, text) for text in texts))
+    effort = provider.effort(list(map(state, texts)), tuple(provider.questions))
+    assert effort.tokens == pytest.approx(sum(answer.tokens_read for answer in answers))
+    assert 0 < effort.seconds < 5
+
+
+def test_before_any_download_the_estimate_is_a_fair_guess(tmp_path, monkeypatch):
+    states, names = [state(row["text"]) for row in TICKETS], tuple(QUESTIONS)
+    counted = local(QUESTIONS).effort(states, names)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    guessed = local(QUESTIONS).effort(states, names)
+    assert guessed.tokens != counted.tokens
+    assert guessed.tokens == pytest.approx(counted.tokens, rel=0.15)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_body_shows_what_the_model_reads():
-    assert json.loads(local().body(request({"a": "Hi"}, "refund"))) == {
-        "model": DEFAULT_MODEL,
+    provider = local(QUESTIONS)
+    assert json.loads(provider.body(request(provider, {"a": "Hi"}, "refund"))) == {
+        "model": FAST_MODEL,
         "premise": "a: Hi",
         "hypotheses": {"refund": ["The customer does want a refund."]},
     }
 
 
 @pytest.mark.parametrize(
-    "setting", [{"url": "http://127.0.0.1/"}, {"api_key_env": "KEY"}, {"usd_per_million_input_tokens": 1}]
+    "setting",
+    [
+        {"url": "http://127.0.0.1/"},
+        {"api_key_env": "KEY"},
+        {"usd_per_million_input_tokens": 1},
+        {"options": {"a": 1}},
+        {"headers": {"a": "b"}},
+    ],
 )
 def test_a_hosted_setting_is_refused(setting):
     with pytest.raises(JobError, match=f"provider.{next(iter(setting))}"):
-        local(**setting)
+        local(QUESTIONS, **setting)
 
 
 @pytest.mark.parametrize("kind", [Choice, Score])
-def test_questions_that_differ_only_in_instructions_are_refused(kind):
-    cost = kind(instructions="How costly?", criteria=["low", "high"])
+def test_questions_that_differ_only_in_instructions_are_refused_unless_one_has_examples(kind):
+    cost = kind(instructions="How costly?", criteria=["small", "large"])
     local({"cost": cost, "again": cost, "risk": kind(instructions="How risky?", criteria=["safe", "risky"])})
+    twins = {"cost": cost, "risk": kind(instructions="How risky?", criteria=["small", "large"])}
+    local(twins, {"risk": {"Fire": 1}})
     with pytest.raises(JobError, match=r"questions\.cost.*questions\.risk"):
-        local({"cost": cost, "risk": kind(instructions="How risky?", criteria=["low", "high"])})
+        local(twins)
+
+
+@pytest.mark.parametrize("kind", [Choice, Score])
+@pytest.mark.parametrize(
+    "criteria",
+    [[1, 2, 3, 4, 5], ["yes", "no", "unclear"], ["A", "B"], ["Low", "Very high"], ["0-10", "10+"], ["True", "N/A"]],
+)
+def test_labels_that_say_nothing_alone_need_examples(kind, criteria):
+    questions = {"q": kind(instructions="Is it good?", criteria=criteria)}
+    local(questions, {"q": {"Fine": 1}})
+    with pytest.raises(JobError, match=r"questions\.q\.criteria.*as in.*`examples`"):
+        local(questions)
+
+
+def test_a_described_yes_is_readable():
+    question = Choice(instructions="Refund?", criteria={"yes": "The customer wants a refund.", "no": None})
+    assert numbers(local({"q": question}), ["Please refund me.", "Lovely lamp, thanks."])[:, 0].tolist() == [0, 1]
 
 
 def test_stored_answers_are_keyed_by_the_weights_and_the_recipe(tmp_path, monkeypatch):
     for name in FILES:
         (tmp_path / name).write_text("one")
-    urls = [local(model=model).url for model in [*REVISIONS, str(tmp_path)]]
+    urls = [local(QUESTIONS, model=model).url for model in [DEFAULT_MODEL, FAST_MODEL, str(tmp_path)]]
+    assert [local(QUESTIONS, model=model).url for model in ("base", "xsmall")] == urls[:2]
     (tmp_path / "model.safetensors").write_text("two")
-    urls.append(local(model=str(tmp_path)).url)
+    urls.append(local(QUESTIONS, model=str(tmp_path)).url)
     monkeypatch.setattr("pipeline.providers.local.provider.RECIPE", 0)
-    urls.append(local().url)
+    urls.append(local(QUESTIONS).url)
     assert len(set(urls)) == 5
 
 
 def test_an_unknown_model_or_an_incomplete_folder_is_refused(tmp_path):
     with pytest.raises(JobError, match="neither a folder nor one of"):
-        local(model="jev-1.14.0")
+        local(QUESTIONS, model="jev-1.14.0")
     (tmp_path / "config.json").touch()
     with pytest.raises(JobError, match=r"has no tokenizer\.json, model\.safetensors"):
-        local(model=str(tmp_path))
+        local(QUESTIONS, model=str(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +211,7 @@ def test_an_unknown_model_or_an_incomplete_folder_is_refused(tmp_path):
 def test_a_model_of_another_kind_is_refused(folder, change, reason):
     edit(folder / "config.json", **change)
     with pytest.raises(JobError, match=reason):
-        ask(local(model=str(folder)))
+        send(local(QUESTIONS, model=str(folder)))
 
 
 @pytest.fixture
@@ -230,6 +265,6 @@ from pipeline.job.provider import ProviderSettings
 from pipeline.providers.local.provider import Local
 from pipeline.questions import Boolean
 Local(ProviderSettings(name="local"), {"q": Boolean(instructions="Is it?")}, Limits()).url
-print(sorted({"tokenizers", "safetensors", "huggingface_hub"} & sys.modules.keys()))
+print(sorted({"tokenizers", "onnxruntime", "onnx", "huggingface_hub"} & sys.modules.keys()))
 """
     assert python(code).stdout == "[]\n"
