@@ -20,10 +20,11 @@ _LOST_TEXT = "Row text is left out: the output does not carry it, and its rows c
 class CostedFindings(Findings):
     def __init__(self, output: LabeledOutput, *, with_text: bool) -> None:
         super().__init__(output, with_text=with_text)
-        self.cost = LabelCost()
+        self.cost = LabelCost(output)
 
     def add(self, batch: Batch) -> None:
         super().add(batch)
+        self.cost.add(batch, has_states=self.with_text)
 
 
 class Reading(NamedTuple):
@@ -44,39 +45,36 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True, s
     with Store.open(job.store, read_only=True) as store, store.snapshot():
         history = History(store, job, is_sample=sample)
     try:
-        reading = _read(LabeledOutput(job, sample=sample), with_text=with_text)
+        reading = _read(LabeledOutput(job, sample=sample), sample=sample, with_text=with_text)
     except JobError as error:
         if history.latest is None or history.latest.has_published:
             raise
         reading = Reading(None, {}, [str(error)])  # the run that stopped is still worth a page
     about = {"job": job, "output": output.name, "is_sample": sample, "with_text": with_text}
     page = render("job.html", history=history, **about, **reading._asdict())
-    return save(page.encode(), place)
+    return save(page.encode(), place, output=output)
 
 
-def _read(output: LabeledOutput, *, with_text: bool) -> Reading:
+def _read(output: LabeledOutput, *, sample: bool, with_text: bool) -> Reading:
     try:
-        return _read_with_gold(output, with_text=with_text)
+        return _read_with_gold(output, sample=sample, with_text=with_text)
     except JobError:
         # The text is in an input that has moved on. If the fault is the output's own, this raises it again.
-        reading = _read_with_gold(output, with_text=False)
+        reading = _read_with_gold(output, sample=sample, with_text=False)
         return reading._replace(notices=[_LOST_TEXT, *reading.notices])
 
 
-def _read_with_gold(output: LabeledOutput, *, with_text: bool) -> Reading:
+def _read_with_gold(output: LabeledOutput, *, sample: bool, with_text: bool) -> Reading:
     """It takes a second pass only if the gold is at fault."""
-    job, notices = output.job, []
+    job, notices = output.job, list(output.notes)
     found = CostedFindings(output, with_text=with_text)
     try:
-        if (job.gold or job.corrections) and (quality := evaluate_job(job, findings=found)):
+        if (job.gold or job.corrections) and (quality := evaluate_job(job, sample=sample, findings=found)):
             return Reading(found, quality, notices)
     except JobError as error:  # a mistyped gold label must not cost the reader the rest of the page
         why = error if with_text else "`jev-pipeline evaluate` says why."  # the error may quote a row
         notices.append(f"The answers are not compared with gold. {why}")
-    found = CostedFindings(output, with_text=with_text)
-    for batch in output.batches(states=with_text):
-        found.add(batch)
-    return Reading(found, {}, notices)
+    return Reading(CostedFindings(output, with_text=with_text).read(), {}, notices)
 
 
 def _beside(output: Location) -> Location:

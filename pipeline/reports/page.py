@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, ChainableUndefined
+from jinja2 import ChainableUndefined, Environment, PackageLoader
 from markupsafe import Markup, escape
 
 from pipeline.causes import explain
@@ -30,7 +30,8 @@ def render(template: str, **values: Any) -> str:
     )
     figures = (compact, cost_in_words, counted, dollars, duration, percent)
     texts = (isolated, name_class, printable, prose, width_em)
-    environment.filters |= {each.__name__: each for each in (*figures, *texts)} | {"number": "{:,}".format}
+    environment.filters |= {each.__name__: each for each in (*figures, *texts)}
+    environment.filters |= {"number": "{:,}".format, "score": "{:.2f}".format}
     environment.globals |= {"charts": charts, "cells": cells, "confusion": confusion, "verdicts": verdicts}
     environment.globals |= {"explain": explain, "BOUND_BY": BOUND_BY}
     return environment.get_template(template).render(now=Clock().utc(), **values)

@@ -84,7 +84,8 @@ class Browser:
     def _receive(self):
         while b"\0" not in self._unread:
             assert select.select([self._process.stdout], [], [], PATIENCE_S)[0], "Chromium does not answer"
-            assert (more := self._process.stdout.read(1 << 20)), "Chromium has ended"
+            more = self._process.stdout.read(1 << 20)
+            assert more, "Chromium has ended"
             self._unread += more
         text, _, self._unread = self._unread.partition(b"\0")
         message = json.loads(text)

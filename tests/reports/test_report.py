@@ -99,9 +99,9 @@ def test_gold_is_charted_with_77_options_and_each_mistake_has_examples(project):
     ("rows", "flip", "verdict"),
     [
         (200, lambda row, answer: False, "Good"),
-        (200, lambda row, answer: row % 4 == 0, "Use with care Beats the baseline, but 25% of its answers are wrong"),
+        (200, lambda row, answer: row % 4 == 0, "Use with care Beats the baseline, but is often wrong"),
         (200, lambda row, answer: answer and row % 4 > 0, "Do not trust"),
-        (200, lambda row, answer: answer, "Cannot tell All of the gold has one label"),
+        (200, lambda row, answer: answer, "Cannot tell All of the gold is the same"),
         (40, lambda row, answer: row % 5 < 2, "Cannot tell Its lead over the baseline could be chance"),
         (8, lambda row, answer: False, "Cannot tell Gold for only 8 rows"),
     ],
