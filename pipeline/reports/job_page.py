@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
-from pipeline.quality.evaluation import Evaluation, evaluate_job
+from pipeline.quality.evaluation import evaluate_job
 from pipeline.quality.findings import Findings
-from pipeline.quality.output_reader import Batch, LabeledOutput
+from pipeline.quality.labeled import Batch
+from pipeline.quality.metrics import Evaluation
+from pipeline.quality.output_reader import InputMovedOn, LabeledOutput
 from pipeline.reports.history import History
 from pipeline.reports.label_cost import LabelCost
 from pipeline.reports.page import render
@@ -58,8 +60,7 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True, s
 def _read(output: LabeledOutput, *, sample: bool, with_text: bool) -> Reading:
     try:
         return _read_with_gold(output, sample=sample, with_text=with_text)
-    except JobError:
-        # The text is in an input that has moved on. If the fault is the output's own, this raises it again.
+    except InputMovedOn:
         reading = _read_with_gold(output, sample=sample, with_text=False)
         return reading._replace(notices=[_LOST_TEXT, *reading.notices])
 

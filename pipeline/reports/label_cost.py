@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import JobError
-from pipeline.quality.output_reader import Batch, LabeledOutput
+from pipeline.quality.labeled import Batch
+from pipeline.quality.output_reader import InputMovedOn, LabeledOutput
 from pipeline.units import dollars
 
 
@@ -39,7 +39,7 @@ class LabelCost:
     def _distinct_usd(self, prices_usd: NDArray[np.float64]) -> float | None:
         """None if the states cannot be read."""
         if not self._state_hashes:
-            with suppress(JobError):
+            with suppress(InputMovedOn):
                 self._state_hashes = list(map(self._hashes, self._output.batches(states=True)))
         if sum(map(len, self._state_hashes)) != len(prices_usd):
             return None

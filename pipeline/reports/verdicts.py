@@ -40,7 +40,7 @@ def standing(evaluation: Evaluation | None) -> Standing | None:
 
 def verdict(evaluation: Evaluation | None) -> Verdict:
     if evaluation is None or (stands := standing(evaluation)) is None:
-        why = " ".join(evaluation.notes) if evaluation else ""
+        why = " ".join(evaluation.notes) if evaluation and evaluation.gold else ""
         return Verdict("plain", "Not checked", why or "No gold. Set `gold`, or fill in a `review` sheet.")
     return _against_baseline(stands, evaluation.rows) or _by_mistakes(stands, evaluation)
 
