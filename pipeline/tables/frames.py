@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.errors import JobError, printable
 from pipeline.job.schema import Job
-from pipeline.tables.batches import split
+from pipeline.tables.batches import split, view_free_schema, without_views
 from pipeline.tables.kinds import kind_of
 from pipeline.tables.labels.columns import label_schema, question_schema, usage_column
 from pipeline.tables.names import find_column, loose
@@ -40,7 +40,7 @@ class TableSource(Source):
                     "Mend or convert it first."
                 ) from None
         self._rows = pa.Table.from_arrays(columns, names=names, metadata=kind.metadata)
-        self.schema, self.rows_estimate = self._rows.schema, len(table)
+        self.schema, self.rows_estimate = view_free_schema(self._rows.schema), len(table)
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         rows = self._rows
@@ -48,7 +48,7 @@ class TableSource(Source):
             rows = rows.select([place for place, name in enumerate(rows.column_names) if name in self.schema.names])
         for start in range(0, len(rows), max_rows):
             for batch in rows.slice(start, max_rows).combine_chunks().to_batches():
-                yield from map(Chunk, split(batch, max_rows))
+                yield from map(Chunk, split(without_views(batch), max_rows))
 
 
 class Frame(TableSource, Sink):
