@@ -1,8 +1,10 @@
 """The command line of each contender: ours, and the peers at the best settings found."""
 
+import io
 import json
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -14,6 +16,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 COMMAND = Path(sys.executable).with_name("jev-pipeline")
 OUTPUT = "labeled.parquet"
+RELEASE = "e06dac8"  # version 0.1
 
 
 @dataclass
@@ -82,9 +85,9 @@ class Jevpipe:
 
 
 @cache
-def install_peers():
+def install_peers(name="peers", pins=HERE / "peers.txt"):
     """Returns the Python of an environment that holds the pinned peers."""
-    environment, pins = ROOT / ".venv-peers", HERE / "peers.txt"
+    environment = ROOT / f".venv-{name}"
     python, installed = environment / "bin/python", environment / pins.name
     if not installed.exists() or installed.read_text() != pins.read_text():
         print(f"Installing the peers into {environment.name}", file=sys.stderr)
@@ -92,6 +95,17 @@ def install_peers():
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", pins], check=True)
         installed.write_text(pins.read_text())
     return python
+
+
+def unpack_release(bench):
+    """Returns a folder that holds the released package, or None where the checkout has no history."""
+    archive = subprocess.run(["git", "archive", RELEASE, "pipeline"], cwd=ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        print("  version 0.1 is not in this checkout's history", flush=True)
+        return None
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder := bench.folder(), filter="data")
+    return folder
 
 
 def ultralightspeed(**settings):
