@@ -1,22 +1,18 @@
 """What a night costs on a partitioned folder that is already labeled."""
 
-import io
 import json
 import shutil
-import subprocess
 import sys
-import tarfile
 from statistics import median
 
 from tests.s3_server import serve_s3
 
 from . import workload
-from .contenders import ROOT, Ours
+from .contenders import ROOT, Ours, unpack_release
 from .harness import RunFailed, target, time_process
 
 PARTITIONS = 366
 S3_PARTITIONS = (15, 60)
-RELEASE = "e06dac8"
 # Only so many different days are bought. The rest repeat them, which spares both versions the backfill's calls.
 DISTINCT_DAYS = 6
 
@@ -34,7 +30,7 @@ def lake(bench):
     ours = _Job(bench, source)
     ours.night(files_labeled=PARTITIONS)
     quiet_s = _show("no change", [ours.night(files_labeled=0) for _ in range(3 * bench.repeats)])
-    if released := _unpack_release(bench):
+    if released := unpack_release(bench):
         theirs = _Job(bench, source, released)
         theirs.night()
         released_s = _show("no change, version 0.1", [theirs.night() for _ in range(bench.repeats)])
@@ -78,16 +74,6 @@ class _Job:
         if summary["ok"] != summary["rows"] or any(summary[key] != value for key, value in expected.items()):
             raise RunFailed(f"expected {expected} and every row ok, not {summary}")
         return seconds
-
-
-def _unpack_release(bench):
-    archive = subprocess.run(["git", "archive", RELEASE, "pipeline"], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        print("  version 0.1 is not in this checkout's history", flush=True)
-        return None
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder := bench.folder(), filter="data")
-    return folder
 
 
 def _count_s3_requests(bench):
