@@ -5,15 +5,15 @@ Where the command would exit 2, these raise JobError; 1, RunStopped; 4, BudgetRe
 
 import os
 import warnings
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from numbers import Integral
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar, cast
 
 from pipeline.display import Evaluations
-from pipeline.engine.blocking import wait_for
-from pipeline.engine.planner import Plan, plan_job
-from pipeline.engine.runner import Options, label_rows
+from pipeline.engine.plan import Plan, plan_job
+from pipeline.engine.prepare import Options
+from pipeline.engine.run import run_job, run_job_async
 from pipeline.engine.summary import Progress, Summary
 from pipeline.errors import JobError
 from pipeline.job.loading import StrPath, build_job, load_job
@@ -22,10 +22,6 @@ from pipeline.job.slips import slips
 from pipeline.progress import table_progress
 from pipeline.questions import Boolean, Choice, Question, Score, Tags
 from pipeline.tables.frames import Frame, labeled_source, sample_of
-from pipeline.tables.labels.columns import label_schema
-from pipeline.tables.sampling import Sample
-from pipeline.tables.sinks import open_sink
-from pipeline.tables.sources import open_source
 
 __all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "Tags", "alabel", "evaluate", "label", "plan", "run"]
 
@@ -49,20 +45,27 @@ def run(
     sample: int | None = None,
     refresh: bool = False,
     offline: bool = False,
+    new_store: bool = False,
+    accept_drift: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Summary:
     """Run a job file. `input` is a path or an Arrow stream; `cluster`, an address or a `distributed.Client`."""
     _check_sample(sample)
-    loaded = load_job(job, input=input, output=output, provider=provider)
-    labels, source = label_schema(loaded), open_source(loaded)
+    loaded, stream = _open_job(job, input=input, output=output, provider=provider)
     options = Options(
-        kind="sample" if sample else "run", offline=offline, refresh=refresh, on_progress=on_progress, cluster=cluster
+        sample=sample,
+        refresh=refresh,
+        offline=offline,
+        new_store=new_store,
+        accept_drift=accept_drift,
+        cluster=cluster,
+        stream=stream,
+        on_progress=on_progress,
     )
-    with open_sink(loaded, source, labels, beside="sample" if sample else None) as sink:
-        return wait_for(label_rows(loaded, Sample(source, sample) if sample else source, sink, options))
+    return run_job(loaded, options)
 
 
-def plan(job: Any, *, sample: int | None = None, refresh: bool = False, **keys: Any) -> Plan:
+def plan(job: Any, *, sample: int | None = None, refresh: bool = False, new_store: bool = False, **keys: Any) -> Plan:
     """Say what a run would ask, cost and take. Sends nothing and needs no key.
 
     Give a job file with `run`'s `input`, `output` and `provider`, or a table with `label`'s keys.
@@ -70,10 +73,9 @@ def plan(job: Any, *, sample: int | None = None, refresh: bool = False, **keys: 
     _check_sample(sample)
     if not _is_path(job):
         loaded, frame = _open_table(job, sample, {key: keys[key] for key in keys if key not in _ONLY_FOR_RUNNING})
-        return plan_job(loaded, frame, refresh=refresh)
-    loaded = load_job(job, **keys)
-    source = open_source(loaded)
-    return plan_job(loaded, Sample(source, sample) if sample else source, refresh=refresh)
+        return plan_job(loaded, Options(refresh=refresh, frame=frame))
+    loaded, stream = _open_job(job, **keys)
+    return plan_job(loaded, Options(sample=sample, refresh=refresh, new_store=new_store, stream=stream))
 
 
 def label(
@@ -90,7 +92,9 @@ def label(
     With `sample`, it holds only that many random rows. `keys` are the job file's other keys, and `run`'s `refresh`,
     `offline`, `cluster` and `on_progress`. `progress=False` hides the bar. It works inside Jupyter's loop too.
     """
-    return wait_for(_labeling(table, sample, state=state, questions=questions, provider=provider, **keys))
+    with _labeling(table, sample, state=state, questions=questions, provider=provider, **keys) as (job, frame, options):
+        run_job(job, options)
+    return cast(Table, frame.labeled())
 
 
 async def alabel(
@@ -103,7 +107,9 @@ async def alabel(
     **keys: Any,
 ) -> Table:
     """`label` for async code."""
-    return await _labeling(table, sample, state=state, questions=questions, provider=provider, **keys)
+    with _labeling(table, sample, state=state, questions=questions, provider=provider, **keys) as (job, frame, options):
+        await run_job_async(job, options)
+    return cast(Table, frame.labeled())
 
 
 def evaluate(job: Any, **keys: Any) -> Evaluations:
@@ -127,8 +133,9 @@ def evaluate(job: Any, **keys: Any) -> Evaluations:
     return Evaluations(evaluation.evaluate_table(loaded, table, against=against, has_state=has_state, **keys))
 
 
+@contextmanager
 def _labeling(
-    table: Table,
+    table: Any,
     sample: int | None,
     *,
     refresh: bool = False,
@@ -137,29 +144,27 @@ def _labeling(
     progress: bool = True,
     on_progress: OnProgress | None = None,
     **keys: Any,
-) -> Coroutine[Any, Any, Table]:
-    """Checks and warns on the caller's own thread, and returns the work that is left."""
+) -> Iterator[tuple[Job, Frame, Options]]:
+    """Checks and warns on the caller's own thread, and shows the bar while the block runs."""
     _check_sample(sample)
     job, frame = _open_table(table, sample, keys)
     for slip in slips(job, frame.schema):
-        warnings.warn(slip, stacklevel=3)
+        warnings.warn(slip, stacklevel=4)
+    with closing(table_progress(is_wanted=progress)) as bar:
 
-    async def label_frame() -> Any:
-        with closing(table_progress(is_wanted=progress)) as bar:
+        def report(latest: Progress) -> None:
+            bar.show(latest)
+            if on_progress:
+                on_progress(latest)
 
-            def report(latest: Progress) -> None:
-                bar.show(latest)
-                if on_progress:
-                    on_progress(latest)
+        yield job, frame, Options(frame=frame, offline=offline, refresh=refresh, cluster=cluster, on_progress=report)
 
-            table_id = frame.digest() if refresh else ""
-            options = Options(
-                kind="label", offline=offline, refresh=refresh, table=table_id, cluster=cluster, on_progress=report
-            )
-            await label_rows(job, frame, frame, options)
-        return frame.labeled()
 
-    return label_frame()
+def _open_job(file: StrPath, *, input: Any = None, **overrides: Any) -> tuple[Job, Any]:
+    """The job, and its input if that is an Arrow stream."""
+    if input is None or _is_path(input):
+        return load_job(file, input=input, **overrides), None
+    return load_job(file, input=_IN_MEMORY, **overrides), input
 
 
 def _open_table(table: Any, sample: int | None, keys: Mapping[str, Any]) -> tuple[Job, Frame]:

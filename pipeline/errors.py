@@ -7,6 +7,7 @@ PipelineError
 │   └── Interrupted      (exit 130 or 143)
 └── CallError            one call failed; never leaves the engine
     ├── RowError         fail this row and go on
+    ├── Malformed        billed, with no usable answer
     ├── Rejected         the row's fault or the job's; find out which
     └── PassingError     try again
         └── RateLimited  slow down, then try again
@@ -34,7 +35,7 @@ class JobError(PipelineError):
 
 
 class RunStopped(PipelineError):
-    """The run ended early and left the output untouched. The same command carries on from there."""
+    """The run ended early. What it paid for is stored, and the same command carries on from there."""
 
     outcome = "stopped"
     summary: Any = None
@@ -56,9 +57,11 @@ class Interrupted(RunStopped):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.exit_code = 128 + signal_number
+        self.trouble = ""
+        """What else went wrong as the run wound down."""
 
     def __str__(self) -> str:
-        return "Interrupted. Run the same command to carry on."
+        return f"Interrupted. Run the same command to carry on. {self.trouble}".rstrip()
 
 
 @dataclass(eq=False)
@@ -74,6 +77,10 @@ class CallError(PipelineError):
 
 class RowError(CallError):
     """The service will not answer this row, and did not bill it."""
+
+
+class Malformed(CallError):
+    """The service billed a reply that lacks a usable answer to some question."""
 
 
 class Rejected(CallError):

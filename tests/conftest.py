@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from pipeline.engine import caller
+from pipeline.engine.calls import attempts
+from tests.engine.virtual import VirtualProject
 from tests.harness import Project
 from tests.simulator import Simulator
 
@@ -34,8 +35,14 @@ def project(tmp_path, sim):
 
 
 @pytest.fixture
+def virtual(tmp_path):
+    """A project whose runs take no real time, against a service with 200 ms of latency."""
+    return VirtualProject(tmp_path)
+
+
+@pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(caller, "BACKOFF", lambda _: 0.005)
+    monkeypatch.setattr(attempts, "BACKOFF", lambda _: 0.005)
 
 
 def _serve_s3():

@@ -10,6 +10,9 @@ from pipeline.questions import Settings, Share
 Layout = Literal["none", "isolated", "shared"]
 PackingChoice = Literal["none", "auto", "isolated", "shared"]
 
+_MIN_AGREEMENT = {"none": 1.0, "auto": 0.99, "isolated": 0.95, "shared": 0.90}
+_AUTO_RECHECK_BELOW = 0.8
+
 
 class Limits(Settings):
     """Ceilings. Below them, the run finds its own pace."""
@@ -44,6 +47,30 @@ class Budget(Settings):
 class Packing(Settings):
     """Many rows per request."""
 
-    layout: Layout
+    layout: PackingChoice
     rows: Annotated[int, Field(ge=2, le=1024)] = Field(64, description="The most rows in one request.")
-    min_agreement: Share | None = Field(None, description="0.95 for isolated and 0.90 for shared when unset.")
+    min_agreement: Share | None = Field(
+        None, description="0.99 for auto, 0.95 for isolated and 0.90 for shared when unset."
+    )
+    recheck_below: Share | None = Field(
+        None, description="Ask a packed answer again alone if it is less sure than this. 0.8 for auto when unset."
+    )
+
+    @property
+    def is_auto(self) -> bool:
+        return self.layout == "auto"
+
+    @property
+    def request_layout(self) -> Layout:
+        return "isolated" if self.layout == "auto" else self.layout
+
+    @property
+    def least_agreement(self) -> float:
+        return _MIN_AGREEMENT[self.layout] if self.min_agreement is None else self.min_agreement
+
+    @property
+    def least_sureness(self) -> float:
+        """0 where no answer is asked again."""
+        if self.recheck_below is not None:
+            return self.recheck_below
+        return _AUTO_RECHECK_BELOW if self.is_auto else 0.0

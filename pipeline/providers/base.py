@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from pipeline.errors import PipelineError
 from pipeline.job.calls import Layout, Limits
+from pipeline.job.examples import Examples
 from pipeline.job.provider import ProviderSettings
-from pipeline.providers.tokens import state_tokens
-from pipeline.questions import Question
+from pipeline.providers.tokens import states_tokens
+from pipeline.questions import Asked
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -92,12 +93,14 @@ class Provider(ABC):
     max_request_tokens: float | None = None
     """The most that one request can be billed. None where the model's limit is not known, and `fits` only guesses."""
     can_pack: bool = True
+    learns: bool = False
+    """Whether it makes use of the job's `examples`."""
     is_paced: bool = True
     """Whether calls go to a service, which may limit them or be down, and whose answers are worth waiting for."""
     batch_rows: int | None = None
     """How many requests it wants open at once, if it works through them in batches. None: find out by trying."""
 
-    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Question], limits: Limits) -> None:
+    def __init__(self, settings: ProviderSettings, questions: Mapping[str, Asked], limits: Limits) -> None:
         self.settings = settings
         self.questions = questions
         self.limits = limits
@@ -106,9 +109,15 @@ class Provider(ABC):
     async def open(self, *, threads: int | None = None) -> None:
         """Get ready to answer, on at most `threads` cores (None: all). Raises JobError or RunStopped."""
 
-    @abstractmethod
     async def ask(self, request: Request) -> Reply:
-        """Make one attempt. Raises RowError, PassingError or RunStopped. Many calls may be open at once."""
+        raise NotImplementedError
+
+    def learn(self, examples: Examples) -> None:  # noqa: B027
+        """Take the job's examples, before anything else is asked of it. Must be quick, since `plan` calls it too."""
+
+    def effort_to_open(self) -> Effort | None:
+        """What it takes once a run, for a provider that gives its `effort`."""
+        return None
 
     async def send(self, request: Request) -> Any:
         """Make one attempt, and return what landed, for `read`. Many calls may be open at once.
@@ -125,7 +134,7 @@ class Provider(ABC):
 
     def count_tokens(self, states: Sequence[bytes]) -> list[float]:
         """An estimate for each state."""
-        return list(map(state_tokens, states))
+        return states_tokens(states)
 
     def answer_key(self, name: str) -> str:
         """What a question's answers are stored under: all that can change them, beyond the model and the state."""
