@@ -1,7 +1,7 @@
 """An Arrow stream as a source: a DuckDB query, a Polars frame, an Iceberg scan or a database cursor."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from itertools import count
 from typing import Any
 
@@ -11,7 +11,7 @@ from pipeline.errors import JobError, RunStopped, printable
 from pipeline.job.schema import Job
 from pipeline.tables.batches import split, view_free_schema, without_views
 from pipeline.tables.files.location import location_of
-from pipeline.tables.formats.pandas_index import without_absent_index
+from pipeline.tables.formats.pandas_index import RangeIndex, is_implied, with_range_index, without_absent_index
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.sources.columns import needed_columns
 from pipeline.tables.spool import Spool
@@ -25,21 +25,24 @@ def stream_source(job: Job, stream: Any) -> Source:
         reader = pa.RecordBatchReader.from_stream(stream)
     except Exception as error:  # the producer raises errors of its own
         raise JobError(f"`input`: cannot open the Arrow stream: {printable(str(error), 300)}") from error
-    needed = needed_columns(job, reader.schema)
-    names = [name for name in reader.schema.names if name in needed]
+    schema, index = reader.schema, None
+    if b"pandas" in (schema.metadata or {}) and isinstance(stream, Sized):
+        schema, index = with_range_index(schema, len(stream))
+    header = pa.schema([field for field in schema if not is_implied(field)], schema.metadata)
+    needed = needed_columns(job, header)
+    names = [name for name in header.names if name in needed]
     if twice := [name for name in needed if names.count(name) > 1]:
         raise JobError(f"`input`: the stream has more than one column named {printable(twice[0])!r}. Rename one.")
-    source = _StreamSource(reader, names)
+    source = _StreamSource(pa.schema(map(header.field, names), header.metadata), _pieces(reader, names, index))
     if location_of(job.output.path).ending == ".xlsx":  # Excel's limits are checked in a pass of their own
         source.will_reread()
     return source
 
 
 class _StreamSource(Source):
-    def __init__(self, reader: pa.RecordBatchReader, names: list[str]) -> None:
-        schema = pa.schema(map(reader.schema.field, names), reader.schema.metadata)
+    def __init__(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         self.schema = without_absent_index(view_free_schema(schema))
-        self._batches = _Replay(_pieces(reader, names))
+        self._batches = _Replay(batches)
 
     def will_reread(self) -> None:
         self._batches.keep()
@@ -54,9 +57,13 @@ class _StreamSource(Source):
         self.rows_estimate = rows
 
 
-def _pieces(reader: pa.RecordBatchReader, names: list[str]) -> Iterator[pa.RecordBatch]:
+def _pieces(reader: pa.RecordBatchReader, names: list[str], index: RangeIndex | None) -> Iterator[pa.RecordBatch]:
+    rows = 0
     try:
         for batch in reader:
+            if index:
+                batch = batch.append_column(index.name, index.column(rows, batch.num_rows))
+                rows += batch.num_rows
             for start in range(0, batch.num_rows, _BATCH_ROWS):
                 yield from split(without_views(batch.select(names).slice(start, _BATCH_ROWS)), _BATCH_ROWS)
     except (pa.ArrowException, OSError) as error:

@@ -181,3 +181,11 @@ def test_shared_cases_with_foreign_types(project):
     assert shared_case(project, "spark-timestamp")[1]["created"].type == pa.timestamp("us")
     assert "'v'" in " ".join(shared_case(project, "spark-variant")[0].notes)
     assert "'wait'" in " ".join(shared_case(project, "duckdb-interval")[0].notes)
+
+
+def test_pandas_reads_a_column_that_was_widened(project):
+    (project.folder / "in").mkdir()
+    pd.DataFrame({"text": ["a"], "stars": pd.array([4], "Int64")}).to_parquet(project.folder / "in" / "1.parquet")
+    pd.DataFrame({"text": ["b"], "stars": [4.5]}).to_parquet(project.folder / "in" / "2.parquet")
+    run(project, "in")
+    assert list(pd.read_parquet(project.folder / "out.parquet")["stars"]) == [4, 4.5]

@@ -1,4 +1,5 @@
 import duckdb
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -54,3 +55,9 @@ def test_a_stream_that_fails_never_seems_to_have_ended():
 def test_a_missing_column_is_named():
     with pytest.raises(JobError, match="Did you mean 'text'"):
         stream_source(job_for(state="txt"), ROWS)
+
+
+def test_a_frames_consecutive_ids_are_carried():
+    frame = pd.DataFrame({"text": ["a", "b"]}, index=pd.RangeIndex(7, 9, name="order"))
+    assert table_of(stream_source(job_for(), frame)).to_pydict() == {"text": ["a", "b"], "order": [7, 8]}
+    assert table_of(stream_source(job_for(), frame.reset_index(drop=True))).column_names == ["text"]

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 
 from pyarrow import fs
 
@@ -15,32 +16,34 @@ def table_format_at(folder: Location, among: Collection[str] = _MARKER_FOLDERS) 
     """The format of the table whose root this is."""
     for name in among:
         marker = folder / _MARKER_FOLDERS[name]
-        try:
-            if marker.info().type == fs.FileType.Directory and (name != "Iceberg" or _holds_snapshots(marker)):
-                return name
-        except OSError:  # a policy may allow the input's own prefix and nothing above it
-            continue
+        if marker.info().type == fs.FileType.Directory and (name != "Iceberg" or _holds_snapshots(marker)):
+            return name
     return None
 
 
 def refuse_tables(root: Location, folders: Collection[str], files: Sequence[str]) -> None:
     """Raises if one of the files lies in a table. `folders` and `files` are paths below `root`."""
-    suspects = list(_possible_roots_above(root))
     for name in folders:
         parent, last = posixpath.split(name)
         prefix = posixpath.join(parent, "")
         if last in _MARKER_FOLDERS.values() and any(file.startswith(prefix) for file in files):
-            suspects.append(root / parent)
-    for folder in suspects:
-        if format := table_format_at(folder):
-            if format == "Delta":
-                mend = "Set `input` to the table's own folder, with no glob, to read its current snapshot."
-            else:
-                mend = "Export its current snapshot, or pass an Arrow stream of it to `pipeline.run` as `input`."
-            raise JobError(
-                f"{str(folder).rstrip('/')} is a table in the {format} format. Read as loose files, it would give "
-                f"rows that were deleted or replaced. {mend}"
-            )
+            _refuse_table_at(root / parent)
+    with suppress(OSError):  # a policy may allow the input's own prefix and nothing above it
+        for folder in _possible_roots_above(root):
+            _refuse_table_at(folder)
+
+
+def _refuse_table_at(folder: Location) -> None:
+    if (format := table_format_at(folder)) is None:
+        return
+    if format == "Delta":
+        mend = "Set `input` to the table's own folder, with no glob, to read its current snapshot."
+    else:
+        mend = "Export its current snapshot, or pass an Arrow stream of it to `pipeline.run` as `input`."
+    raise JobError(
+        f"{str(folder).rstrip('/')} is a table in the {format} format. Read as loose files, it would give "
+        f"rows that were deleted or replaced. {mend}"
+    )
 
 
 def _possible_roots_above(folder: Location) -> Iterator[Location]:

@@ -21,7 +21,9 @@ _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\\?\Z)', re.DOTALL)
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _SPACE = re.compile(r"\s*+")
 _AFTER_ITEM = re.compile(r"\s*+([,\]])")
+_LONGEST_TOKEN = len(r"\ud83d\ude42")
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} levels deep. Flatten it."
+_ONE_A_LINE = "Write one object on each line, or set `input.format: json` for an array."
 _TOO_MANY_VALUES = f"this row has over {MAX_ROW_VALUES:,} values, which is the limit. Split it."
 _decode = msgspec.json.Decoder(Row).decode
 _decode_item = json.JSONDecoder().raw_decode
@@ -68,11 +70,9 @@ def lenient_rows(file: TextFile, offset: int, block: str) -> list[Row]:
         except RecursionError:
             raise file.error_at(offset + line.start(), _TOO_DEEP) from None
         except ValueError as error:
-            mend = "Write one object on each line, or set `input.format: json` for an array."
-            raise file.error_at(offset + line.start(), f"not valid JSON ({_reason(error)}). {mend}") from None
+            raise file.error_at(offset + line.start(), f"not valid JSON ({_reason(error)}). {_ONE_A_LINE}") from None
         if not isinstance(row, dict):
-            mend = "Write one object on each line, or set `input.format: json` for an array."
-            raise file.error_at(offset + line.start(), f"not a JSON object. {mend}")
+            raise file.error_at(offset + line.start(), f"not a JSON object. {_ONE_A_LINE}")
         rows.append(row)
     return rows
 
@@ -125,14 +125,16 @@ class ArrayItems:
             try:
                 row, end = _decode_item(text, at)
                 if not (mark := _AFTER_ITEM.match(text, end)):
-                    raise ValueError("Expecting ',' or ']'")
+                    raise json.JSONDecodeError("Expecting ',' or ']'", text, _skip_space(text, end))
                 rows.append(_mended(row, text[at:end]))
             except RecursionError:
                 raise self._error(at, _TOO_DEEP) from None
             except ValueError as error:
-                if is_last:
-                    raise self._error(getattr(error, "pos", at), f"not valid JSON ({_reason(error)}).") from None
-                break  # the next block may complete it
+                fault = getattr(error, "pos", at)
+                is_cut_off = _reason(error).startswith("Unterminated") or len(text) - fault <= _LONGEST_TOKEN
+                if is_cut_off and not is_last:
+                    break
+                raise self._error(fault, f"not valid JSON ({_reason(error)}). Mend it.") from None
             self._last_mark, at = mark[1], _skip_space(text, mark.end())
         self._text, self._offset = text[at:], self._offset + at
         return rows

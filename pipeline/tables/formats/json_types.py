@@ -31,7 +31,7 @@ def json_type(values: list[Any]) -> pa.DataType:
     if set(map(type, values)) - {type(None)} == {int, float}:
         return pa.float64() if largest_integer(values) <= 2**53 else pa.json_()
     kind = _exact_type(values, len(values), 0)
-    return pa.json_() if kind is None or _fields(kind) >= _MAX_FIELDS else kind
+    return pa.json_() if kind is None or nested_fields(kind) >= _MAX_FIELDS else kind
 
 
 def largest_integer(values: list[Any]) -> int:
@@ -71,12 +71,12 @@ def common_json_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         merged = pa.unify_schemas([pa.schema({"": one}), pa.schema({"": other})]).types[0]
     except pa.ArrowException:
         return pa.json_()
-    return merged if _fields(merged) == _fields(one) == _fields(other) else pa.json_()
+    return merged if nested_fields(merged) == nested_fields(one) == nested_fields(other) else pa.json_()
 
 
-def _fields(kind: pa.DataType) -> int:
+def nested_fields(kind: pa.DataType) -> int:
     """How many fields are nested in a type, at any depth."""
-    return sum(1 + _fields(kind.field(index).type) for index in range(kind.num_fields))
+    return sum(1 + nested_fields(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def with_infinity_as_text(value: Any) -> Any:

@@ -34,12 +34,14 @@ from pipeline.tables.formats.json_types import (
     json_array,
     json_type,
     largest_integer,
+    nested_fields,
     with_infinity_as_text,
 )
 from pipeline.tables.formats.text import TextFile
 from pipeline.tables.values import plain, to_json
 
 _MAX_KEYS = 10_000
+_MAX_ARROW_FIELDS = 100  # Arrow fills a whole block at once, with a null for every key that a row lacks
 _CELLS_PER_BATCH = 1 << 20
 _EXACT_AS_FLOAT = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _FLAT_TYPES: dict[pa.DataType, Any] = {
@@ -99,7 +101,8 @@ class JsonLinesReader(Reader):
 
     def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         schema = self._as_read(schema)
-        is_plain = self._is_strict and all(kind in _FLAT_TYPES for kind in schema.types) and 0 < len(schema) <= 100
+        is_typed = not any(isinstance(kind, pa.JsonType) for kind in schema.types)
+        is_plain = self._is_strict and is_typed and 0 < nested_fields(pa.struct(schema)) <= _MAX_ARROW_FIELDS
         for offset, block in line_blocks(self._file):
             if is_plain and (table := _parsed_by_arrow(block, schema)) is not None:
                 yield from table.to_batches()
@@ -167,7 +170,7 @@ def _parsed_by_arrow(block: str, schema: pa.Schema) -> pa.Table | None:
 
 def _batches(rows: list[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     schema = schema or pa.schema({"": pa.json_()})  # a batch needs a column
-    step = max(_CELLS_PER_BATCH // len(schema), 1)
+    step = max(_CELLS_PER_BATCH // nested_fields(pa.struct(schema)), 1)
     for part in (rows[start : start + step] for start in range(0, len(rows), step)):
         columns = [(field.name, field.type) for field in schema]
         filled = [json_array([row.get(name) for row in part], kind) for name, kind in columns]

@@ -1,5 +1,6 @@
 """pandas saves an index of consecutive numbers as metadata alone. Here it becomes a column like any other index."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ class RangeIndex:
 
     def column(self, start: int, count: int) -> pa.Array:
         ids = self.ids[start : start + count]
-        return arrays.numbers(np.arange(ids.start, ids.stop, ids.step, np.int64))
+        return arrays.numbers(np.arange(ids.start, ids.stop, ids.step, dtype=np.int64))
 
 
 def with_range_index(schema: pa.Schema, rows: int) -> tuple[pa.Schema, RangeIndex | None]:
@@ -55,6 +56,16 @@ def without_absent_index(schema: pa.Schema) -> pa.Schema:
     columns = [each for each in pandas.get("columns", ()) if each.get("field_name") not in absent]
     indexes = [each for each in indexes if each not in absent]
     return _with_pandas_metadata(schema, pandas | {"index_columns": indexes, "columns": columns})
+
+
+def without_stale_dtypes(schema: pa.Schema, widened: Collection[str]) -> pa.Schema:
+    """pandas would force each column into the type that its metadata names."""
+    pandas = _pandas_metadata(schema)
+    if not widened or "columns" not in pandas:
+        return schema
+    unknown = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+    columns = [each | unknown if each.get("field_name") in widened else each for each in pandas["columns"]]
+    return _with_pandas_metadata(schema, pandas | {"columns": columns})
 
 
 def _pandas_metadata(schema: pa.Schema) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _KNOWN_FEATURES = {
     "vacuumProtocolCheck",
     "variantType",
 }
+_FILE_FACTS = ("size_bytes", "modification_time", "num_records")
 _PHYSICAL_NAME = b"delta.columnMapping.physicalName"
 
 
@@ -137,9 +138,6 @@ class DeltaSource(FileSource):
         return pa.field(name, kind, field.nullable)
 
 
-_FILE_FACTS = ("size_bytes", "modification_time", "num_records")
-
-
 def _kept_rows(table: Any) -> dict[str, pa.BooleanArray]:
     """By the last part of a file's name, which holds a UUID: for each row, whether it is still in the table."""
     return {
@@ -158,6 +156,8 @@ def _s3_options(root: Location) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": given["secret_key"],
         "AWS_SESSION_TOKEN": given["session_token"],
     }
+    if given["anonymous"]:
+        options["AWS_SKIP_SIGNATURE"] = "true"
     if endpoint := given["endpoint_override"] or os.environ.get("AWS_ENDPOINT_URL"):
         url = endpoint if "://" in endpoint else f"{given['scheme']}://{endpoint}"
         options |= {"AWS_ENDPOINT_URL": url, "AWS_ALLOW_HTTP": str(url.startswith("http://")).lower()}

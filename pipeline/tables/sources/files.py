@@ -83,10 +83,11 @@ class FolderSource(FileSource):
 
     def require_in_every_file(self, state: Sequence[str]) -> None:
         for file in self.files:
-            missing = [name for name in state if name not in self._join.own_names[file.name] | file.partitions]
+            present = {*self._join.own_names[file.name], *self.partition_columns, *file.partitions}
+            missing = [name for name in state if name not in present]
             # JSON writers leave out a key whose value is null, so a file may lack one of several.
             is_sparse = FORMATS[file.format].reader.sparse and len(missing) < len(state)
-            if missing and file.rows and not is_sparse and missing[0] not in self.partition_columns:
+            if missing and file.rows and not is_sparse:
                 raise JobError(
                     f"`state`: {file.place} has no column {printable(missing[0])!r}, which other files have. "
                     f"Add it, or narrow `input` to the files that have it.{self.header_advice}"

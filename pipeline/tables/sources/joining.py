@@ -10,10 +10,11 @@ from pipeline.errors import JobError, printable
 from pipeline.tables.files.listing import InputFile
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.formats.json_types import common_json_type
-from pipeline.tables.formats.pandas_index import is_implied, without_absent_index
+from pipeline.tables.formats.pandas_index import is_implied, without_absent_index, without_stale_dtypes
 from pipeline.tables.names import loose
 
 _TEXT = {pa.string(), pa.large_string(), pa.string_view()}
+_MEND = "Leave that column out with `output.keep`, or narrow `input` to files that agree."
 
 
 class Join:
@@ -38,7 +39,10 @@ class Join:
             for name, field in self._fields.items()
             if name in self.names
         ]
-        self.schema = without_absent_index(pa.schema(fields, schemas[0][1].metadata))
+        first = schemas[0][1]
+        first_types = dict(zip(first.names, first.types, strict=True))
+        wider = [field.name for field in fields if first_types.get(field.name, field.type) != field.type]
+        self.schema = without_stale_dtypes(without_absent_index(pa.schema(fields, first.metadata)), wider)
 
     def wants(self, name: str) -> bool:
         return self._wanted is None or loose(name) in self._wanted
@@ -73,9 +77,6 @@ class Join:
                 f"{known.type} in one and {field.type} in the other. {_MEND}"
             )
         self._fields[name] = known.with_type(kind).with_nullable(known.nullable or field.nullable)
-
-
-_MEND = "Leave that column out with `output.keep`, or narrow `input` to files that agree."
 
 
 def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.errors import JobError
+from pipeline.tables.formats import json_rows
 from pipeline.tables.sources import open_source
 from pipeline.tables.values import plain
 from tests.tables.support import job_for, label, read, table_of, write
@@ -125,3 +126,11 @@ def test_infinity_is_not_lost(tmp_path):
     path = write(tmp_path / "in.jsonl", '{"text":"a","n":Infinity,"list":[-Infinity,NaN],"mixed":["x",Infinity]}')
     row = json.loads(Path(label(path, tmp_path / "out.jsonl")).read_bytes())
     assert (row["n"], row["list"], row["mixed"]) == ("Infinity", ["-Infinity", None], ["x", "Infinity"])
+
+
+def test_an_array_may_be_cut_into_blocks_anywhere(tmp_path, monkeypatch):
+    rows = [{"text": "a🙂\\", "n": -1.5e-7, "yes": False, "none": None}] * 3
+    path = write(tmp_path / "in.json", json.dumps(rows, indent=1))
+    for size in range(2, 60, 2):
+        monkeypatch.setattr(json_rows, "BLOCK_CHARS", size)
+        assert read(path).to_pylist() == rows
