@@ -2,12 +2,14 @@
 
 from calendar import monthrange
 from datetime import date
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import json
 
 from pipeline.store import ledger
 from pipeline.store.dialects.base import Connection
+
+_Caps = dict[Literal["run_usd", "day_usd", "month_usd"], float]
 
 
 class Allowance(NamedTuple):
@@ -36,7 +38,7 @@ def read_allowances(db: Connection, job: str | None, caps: dict[str, float] | No
     found = []
     for name, run, budget in latest_runs:
         used = ledger.used_by_cap(db, name, run, today)
-        job_caps = json.decode(budget, type=dict[str, float]) if caps is None else caps
+        job_caps = json.decode(budget, type=_Caps) if caps is None else caps
         for cap, cap_usd in job_caps.items():
             outlook = (project_month(db, name, today), _carried_usd(db, name, today)) if cap == "month_usd" else ()
             found.append(Allowance(name, cap, cap_usd, used[cap], *outlook))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
+from operator import add, sub
 from typing import Any, NamedTuple
 
 from msgspec import json
@@ -57,23 +59,46 @@ class Scope(NamedTuple):
     until: str | None = None
 
 
-class _Part(NamedTuple):
-    """Ledger lines of one group that have the same basis and purpose, summed."""
+class _Sums(NamedTuple):
+    """What the database adds up. A line's questions share the first two parts, and each has the third in full."""
 
-    basis: str
-    purpose: str
-    requests: int
-    rows: int
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float
-    charged_usd: float
-    saved_usd: float
+    counts: Sequence[int]
+    dollars: Sequence[float]
+    whole: Sequence[int]
+
+    def plus(self, other: "_Sums") -> "_Sums":
+        return _Sums(*(list(map(add, mine, theirs)) for mine, theirs in zip(self, other, strict=True)))
 
 
-_PART = ", ".join(
-    f"sum({name})" if name.endswith("usd") else f"CAST(sum({name}) AS BIGINT)" for name in _Part._fields[2:]
-)
+def _sum(column: str, test: str = "TRUE") -> str:
+    kind = "DOUBLE PRECISION" if column.endswith("usd") else "BIGINT"
+    return f"CAST(coalesce(sum({column}) FILTER (WHERE {test}), 0) AS {kind})"
+
+
+_PRICED = "basis IN ('reported', 'priced')"
+_UNKNOWN = "basis IN ('unknown', 'held')"
+_COUNTS = {
+    "requests": _sum("requests", f"NOT {_UNKNOWN}"),
+    "input_tokens": _sum("input_tokens"),
+    "output_tokens": _sum("output_tokens"),
+    "unpriced_tokens": _sum("input_tokens", "basis = 'unpriced'"),
+    "unknown_calls": _sum("requests", _UNKNOWN),
+}
+_DOLLARS = {
+    "cost_usd": _sum("cost_usd"),
+    "saved_usd": _sum("saved_usd"),
+    "reported_usd": _sum("cost_usd", "basis = 'reported'"),
+    "priced_usd": _sum("cost_usd", "basis = 'priced'"),
+    "audit_usd": _sum("cost_usd", "purpose = 'audit'"),
+    "unknown_usd": _sum("charged_usd", _UNKNOWN),
+}
+_WHOLE = {
+    "rows": _sum("rows"),
+    "priced_rows": _sum("rows", _PRICED),
+    "priced_lines": _sum("1", _PRICED),
+    "costless_lines": _sum("1", f"basis = 'unpriced' OR {_UNKNOWN}"),
+}
+_MEASURES = _COUNTS | _DOLLARS | _WHOLE
 
 
 def key_columns(by: Sequence[str]) -> dict[str, str]:
@@ -87,79 +112,64 @@ def sum_ledger(db: Connection, by: Sequence[str], scope: Scope) -> list[Spend]:
     names = list(key_columns(by))
     tags = [(place, name.removeprefix(TAG)) for place, name in enumerate(names) if name.startswith(TAG)]
     tags_of, shares_of = cache(read_cost_tags), cache(_read_shares)
-    groups: dict[Row, list[_Part]] = {}
-    for row in _read_parts(db, by, scope):
-        key, part = list(row[: len(names)]), _Part._make(row[len(names) :])
+    groups: dict[Row, _Sums] = {}
+    for key, sums in _read_sums(db, by, scope):
         for place, tag in tags:
             key[place] = tags_of(key[place]).get(tag, UNTAGGED)
-        if "question" not in names:
-            groups.setdefault(tuple(key), []).append(part)
-            continue
-        place = names.index("question")
-        for question, share in _split(part, shares_of(key[place])):
-            key[place] = question
-            groups.setdefault(tuple(key), []).append(share)
-    return [dict(zip(names, key, strict=True)) | _total(groups[key]) for key in sorted(groups)]
+        parts = [(tuple(key), sums)]
+        if "question" in names:
+            place = names.index("question")
+            split = _split(sums, shares_of(key[place]))
+            parts = [((*key[:place], question, *key[place + 1 :]), share) for question, share in split]
+        for group, part in parts:
+            groups[group] = groups[group].plus(part) if group in groups else part
+    return [dict(zip(names, group, strict=True)) | _finish(groups[group]) for group in sorted(groups)]
 
 
-def _read_parts(db: Connection, by: Sequence[str], scope: Scope) -> list[Row]:
-    keys = ", ".join([*key_columns(by).values(), "basis", "purpose"])
-    return db.query(f"SELECT {keys}, {_PART} FROM {_lines_in(scope)} GROUP BY {keys}", **scope._asdict())
+def _read_sums(db: Connection, by: Sequence[str], scope: Scope) -> Iterator[tuple[list[Any], _Sums]]:
+    keys = list(key_columns(by).values())
+    grouping = f"GROUP BY {', '.join(keys)}" if keys else ""
+    columns = ", ".join(["count(*)", *_MEASURES.values(), *keys])
+    dollars_at, whole_at = len(_COUNTS), len(_COUNTS) + len(_DOLLARS)
+    for lines, *row in db.query(f"SELECT {columns} FROM {_lines_in(scope, by)} {grouping}", **scope._asdict()):
+        if lines:
+            sums = _Sums(row[:dollars_at], row[dollars_at:whole_at], row[whole_at : len(_MEASURES)])
+            yield row[len(_MEASURES) :], sums
 
 
-def _lines_in(scope: Scope) -> str:
+def _lines_in(scope: Scope, by: Sequence[str]) -> str:
+    tables = "ledger"
+    if "run" in by:
+        tables += " LEFT JOIN runs ON runs.id = ledger.run"
+    if any(group == "provider" or group.startswith(TAG) for group in by):
+        tables += " LEFT JOIN run_details ON run_details.run = ledger.run"
     tests = {"ledger.job = :job": scope.job, "day >= :since": scope.since, "day <= :until": scope.until}
-    return f"""ledger LEFT JOIN runs ON runs.id = ledger.run LEFT JOIN run_details ON run_details.run = ledger.run
-               WHERE {" AND ".join(test for test, value in tests.items() if value is not None) or "TRUE"}"""
+    return f"{tables} WHERE {' AND '.join(test for test, value in tests.items() if value is not None) or 'TRUE'}"
 
 
 def _read_shares(questions: str) -> dict[str, float]:
     return json.decode(questions, type=dict[str, float])
 
 
-def _split(part: _Part, shares: dict[str, float]) -> Iterator[tuple[str, _Part]]:
+def _split(sums: _Sums, shares: dict[str, float]) -> Iterator[tuple[str, _Sums]]:
     """Each question takes a stretch of a count. Rounding its ends, not its length, keeps the whole numbers' sum."""
-    high = 0.0
+    so_far, starts = 0.0, [0] * len(sums.counts)
     for question, share in shares.items():
-        low, high = high, high + share
-        requests, input_tokens, output_tokens = (
-            round(high * count) - round(low * count) for count in (part.requests, part.input_tokens, part.output_tokens)
-        )
-        dollars = (share * part.cost_usd, share * part.charged_usd, share * part.saved_usd)
-        yield question, _Part(part.basis, part.purpose, requests, part.rows, input_tokens, output_tokens, *dollars)
+        so_far += share
+        ends = [round(so_far * count) for count in sums.counts]
+        yield question, _Sums(list(map(sub, ends, starts)), [share * usd for usd in sums.dollars], sums.whole)
+        starts = ends
 
 
-_NOTHING: Spend = {name: 0.0 if "usd" in name else 0 for name in SUMS}
-
-
-def _total(parts: Sequence[_Part]) -> Spend:
-    total, priced_rows = _NOTHING.copy(), 0
-    has_known_cost = has_unknown_cost = False
-    for part in parts:
-        total["rows"] += part.rows
-        total["input_tokens"] += part.input_tokens
-        total["output_tokens"] += part.output_tokens
-        total["saved_usd"] += part.saved_usd
-        if part.basis in ("reported", "priced"):
-            has_known_cost = True
-            priced_rows += part.rows
-            total["requests"] += part.requests
-            total["cost_usd"] += part.cost_usd
-            total[f"{part.basis}_usd"] += part.cost_usd
-            if part.purpose == "audit":
-                total["audit_usd"] += part.cost_usd
-        elif part.basis == "unpriced":
-            has_unknown_cost = True
-            total["requests"] += part.requests
-            total["unpriced_tokens"] += part.input_tokens
-        elif part.basis in ("unknown", "held"):
-            has_unknown_cost = True
-            total["unknown_calls"] += part.requests
-            total["unknown_usd"] += part.charged_usd
-    total["usd_per_1000_rows"] = 1000 * total["cost_usd"] / priced_rows if priced_rows else None
-    if has_unknown_cost and not has_known_cost:
-        total |= {"cost_usd": None, "audit_usd": None, "saved_usd": total["saved_usd"] or None}
-    return total
+def _finish(sums: _Sums) -> Spend:
+    line: Spend = dict.fromkeys(SUMS)
+    line.update(zip(_MEASURES, chain(*sums), strict=True))
+    if priced_rows := line.pop("priced_rows"):
+        line["usd_per_1000_rows"] = 1000 * line["cost_usd"] / priced_rows
+    priced_lines, costless_lines = line.pop("priced_lines"), line.pop("costless_lines")
+    if costless_lines and not priced_lines:  # the cost is unknown, which is not $0
+        line.update(cost_usd=None, audit_usd=None, saved_usd=line["saved_usd"] or None)
+    return line
 
 
 def job_names(db: Connection) -> list[str]:
@@ -167,5 +177,5 @@ def job_names(db: Connection) -> list[str]:
 
 
 def tag_names(db: Connection, scope: Scope) -> list[str]:
-    rows = db.query(f"SELECT DISTINCT cost_tags FROM {_lines_in(scope)}", **scope._asdict())
+    rows = db.query(f"SELECT DISTINCT cost_tags FROM {_lines_in(scope, [TAG])}", **scope._asdict())
     return sorted({name for (tags,) in rows for name in read_cost_tags(tags)})
