@@ -37,16 +37,11 @@ _WEIGHTS = bytes(map(_twentieths, range(256)))
 
 
 def states_tokens(states: Sequence[bytes]) -> list[float]:
-    """The tokens of each state, given as JSON."""
+    """The tokens of each state, given as JSON. A call has a fixed cost, so pass many."""
     tokens: list[float] = []
     for group in _groups(states):
         tokens += _values_tokens(json.decode(b"[%b]" % b",".join(group)))
     return tokens
-
-
-def state_tokens(state: bytes) -> float:
-    """The tokens of one state, given as JSON. For many, `states_tokens` is far faster."""
-    return value_tokens(json.decode(state))
 
 
 def value_tokens(value: Any) -> float:

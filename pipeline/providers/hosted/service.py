@@ -4,15 +4,14 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from math import isnan
 from typing import Any, ClassVar
 
 import httpx
 
-from pipeline.errors import PipelineError, Rejected, RunStopped
+from pipeline.errors import PipelineError
 from pipeline.job.calls import Limits
 from pipeline.job.provider import ProviderSettings
-from pipeline.providers.base import Provider, Replies, Reply, Request
+from pipeline.providers.base import Provider, Replies, Request
 from pipeline.providers.hosted.answers import AnswerReader
 from pipeline.providers.hosted.faults import classify, classify_network
 from pipeline.providers.hosted.keys import endpoint_url, find_key
@@ -20,7 +19,6 @@ from pipeline.providers.hosted.messages import Post, Received
 from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.hosted.replies import Landed, ReplyReader
 from pipeline.providers.layouts import Bodies
-from pipeline.providers.tokens import states_tokens
 from pipeline.questions import Asked, Choice
 
 _JEV = re.compile(r"(~?typesafe(-ai)?/)?jev(-latest|-preview|-\d[\d.-]*)?", re.IGNORECASE)
@@ -93,9 +91,6 @@ class Hosted(Provider):
     def body(self, request: Request) -> bytes:
         return self._bodies.build(request)
 
-    def count_tokens(self, states: Sequence[bytes]) -> list[float]:
-        return states_tokens(states)
-
     def fits(self, *, state_tokens: float, question_tokens: float, longest_question_tokens: float) -> bool:
         return state_tokens + question_tokens <= self.jev_request_tokens
 
@@ -117,17 +112,6 @@ class Hosted(Provider):
 
     def read(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
         return self._reader.read(requests, landed)
-
-    async def ask(self, request: Request) -> Reply:
-        try:
-            got = self.read([request], [await self.send(request)])
-            if got.errors:
-                raise got.errors[0]
-        except Rejected as error:
-            raise RunStopped(f"The service rejects the request itself. ({error.reason})") from None
-        tokens_in, tokens_out, cost = (None if isnan(each) else each for each in got.usage[0].tolist())
-        tokens = [None if each is None else int(each) for each in (tokens_in, tokens_out)]
-        return Reply(got.answers.tolist(), got.faults, got.models[0], got.request_ids[0], tokens[0], tokens[1], cost)
 
     def _classify(self, landed: Landed, status: int = 200) -> PipelineError:
         content, headers = landed

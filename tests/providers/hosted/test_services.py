@@ -178,3 +178,25 @@ def test_reused_models_are_filled_in_from_the_jobs_own_provider(project):
         ("typesafe", "old", "http://127.0.0.1:1/"),
         ("openrouter", None, None),
     ]
+
+
+def test_bazaarlinks_warnings_are_counted_in_the_summary(project):
+    warnings = ["State was truncated", {"type": "unsupported", "feature": "criteria"}]
+    project.sim.configure(script=lambda _: {"edit": lambda reply: reply.update(warnings=warnings)})
+    summary = project.rows(texts(3)).use("bazaarlink").run()
+    assert summary.service_warnings == {"State was truncated": 3, "unsupported: criteria": 3}
+
+
+@pytest.mark.parametrize("settings", [{"options": {"provider": {"zdr": True}}}, {"headers": {"x-pass": "sesame"}}])
+def test_another_provider_may_not_drop_options_or_headers(project, settings):
+    project.rows(texts(1)).use("openrouter", **settings)
+    assert load_job(project.job, provider="openrouter").provider == load_job(project.job).provider
+    with pytest.raises(pipeline.JobError, match=f"provider.{next(iter(settings))}"):
+        load_job(project.job, provider="local")
+
+
+def test_a_400_that_is_not_recognised_fails_its_row_in_the_servers_words(project):
+    refusal = (400, {}, {"error": "prompt 0 has 9000 tokens; expected 1–8192 (input is never truncated)"})
+    project.sim.configure(script=lambda call: refusal if call.body["state"] == "long" else None)
+    assert project.rows(["long", *texts(2)]).run().ok == 2
+    assert "prompt 0 has 9000 tokens" in project.column("jev_error")[0]

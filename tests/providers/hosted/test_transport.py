@@ -16,7 +16,7 @@ import pytest
 import trustme
 
 import pipeline
-from pipeline.engine import health
+from pipeline.engine.calls import circuit_breaker
 from pipeline.job.provider import ProviderSettings
 from pipeline.providers.hosted import transport as http
 from pipeline.providers.hosted.keys import endpoint_url, find_key
@@ -75,7 +75,7 @@ def test_https_goes_through_the_proxy_unless_no_proxy_says_otherwise(secure, pro
 
 def test_an_untrusted_certificate_is_sent_nothing(secure, monkeypatch):
     trustme.CA().cert_pem.write_to_path(secure.folder / "ca.pem")
-    monkeypatch.setattr(health, "DOWN_FROM_THE_START_S", 0.1)
+    monkeypatch.setattr(circuit_breaker, "DOWN_FROM_THE_START_S", 0.1)
     with pytest.raises(pipeline.RunStopped, match="certificate"):
         secure.run()
     assert secure.sim.calls == 0
