@@ -209,9 +209,7 @@ class Output:
         changes = describe_drift(drift)
         if self._published_at and not whole.pending:
             changes = [*describe_models(self._before(), output), *changes]
-        counts = structs.asdict(whole)
-        del counts["answered"]
-        return counts | {
+        return structs.asdict(whole) | {
             "unchanged_rows": target.unchanged.rows,
             "files_labeled": files.labeled,
             "files_unchanged": files.unchanged,

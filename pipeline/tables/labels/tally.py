@@ -13,7 +13,7 @@ _FINAL_FAILURES = {"too_long", "refused"}
 
 
 class Tally(Struct, omit_defaults=True):
-    """Its fields, `answered` aside, have the names and meanings of the summary's."""
+    """Its fields have the names and meanings of the summary's."""
 
     rows: int = 0
     ok: int = 0

@@ -13,10 +13,10 @@ class Sink(ABC):
     @abstractmethod
     def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None: ...
 
+    @abstractmethod
     def restart(self) -> None:
         """Drop what was written. The same rows come again."""
-        raise NotImplementedError
 
     @abstractmethod
-    def publish(self, *, beside: str | None = None) -> str:
+    def publish(self) -> str:
         """All rows are in. Returns what to call the result."""
