@@ -34,13 +34,21 @@ def transfers():
 
 def poems():
     seen, rest = _split("poem_sentiment.csv", 400)
-    question = {"type": "score", "instructions": "What is the sentiment?", "criteria": ["negative", "neutral", "positive"]}
+    question = {
+        "type": "score",
+        "instructions": "What is the sentiment?",
+        "criteria": ["negative", "neutral", "positive"],
+    }
     return Task("Poems", question, seen[:200], rest, (0.76, 0.79))
 
 
 def banking():
     seen, rest = _split("banking77.csv", 3000)
-    question = {"type": "choice", "instructions": "What does the customer want?", "criteria": sorted(set(seen["label"]))}
+    question = {
+        "type": "choice",
+        "instructions": "What does the customer want?",
+        "criteria": sorted(set(seen["label"])),
+    }
     return Task("Banking77", question, seen.groupby("label").head(10), rest, (0.64, 0.83))
 
 

@@ -1,6 +1,7 @@
 """What some rows would take, for `plan`. It downloads nothing, and is closer once the models are on disk."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ _PRODUCTS_PER_S = 65e9
 # Attention adds as much again to a sequence of this length.
 _ATTENTION_DOUBLES_AT_TOKENS = 1000
 _CHARS_PER_TOKEN = 4.2
-_SAMPLE_ROWS, _SAMPLE_CHARS = 200, 50_000
+_SAMPLES, _SAMPLE_ROWS, _SAMPLE_CHARS = 5, 200, 50_000
 
 
 class RoughCost:
@@ -49,6 +50,7 @@ class Estimator:
 
     def __init__(self, lessons: Mapping[str, Lesson], entailer: ModelFiles, embedder: ModelFiles) -> None:
         self._lessons = lessons
+        self._sampled: defaultdict[tuple[str, ...], list[np.ndarray]] = defaultdict(list)
         self._entailer_files, self._embedder_files = entailer, embedder
         self._entailer_tokenizer, self._embedder_tokenizer = _tokenizer(entailer), _tokenizer(embedder)
         has_shortlist = any(lesson.reading.usual_share < 1 and lesson.reading.hypotheses for lesson in lessons.values())
@@ -60,17 +62,26 @@ class Estimator:
         }
 
     def effort(self, states: Sequence[bytes], names: Sequence[str]) -> Effort:
-        """From an even sample. A state that is far too long fails unread, and counts for nothing."""
+        """From an even sample, and after a few calls from the earlier samples.
+
+        A state that is far too long fails unread, and counts for nothing.
+        """
         states = [state for state in states if len(state) <= MAX_STATE_CHARS]
         if not states:
             return Effort(0, 0)
-        size = sum(map(len, states))
+        size, sampled = sum(map(len, states)), self._sampled[tuple(names)]
+        if len(sampled) < _SAMPLES:
+            sampled.append(self._per_byte(states, size, names))
+            return Effort(*(sampled[-1] * size).tolist())
+        return Effort(*(np.mean(sampled, axis=0) * size).tolist())
+
+    def _per_byte(self, states: Sequence[bytes], size: int, names: Sequence[str]) -> np.ndarray:
+        """Tokens and seconds. A sample of a few long states tells these better than it tells those of a row."""
         count = max(1, min(len(states), _SAMPLE_ROWS, _SAMPLE_CHARS * len(states) // size))
         sample = [states[(2 * index + 1) * len(states) // (2 * count)] for index in range(count)]
         texts = list(map(state_text, sample))
         total = self._embedding(texts, names) + self._weighing(texts, names)
-        # By size, which a sample of a few long states tells better than their number does.
-        return Effort(*(total * size / sum(map(len, sample))).tolist())
+        return np.asarray(total / sum(map(len, sample)))
 
     def _embedding(self, texts: Sequence[str], names: Sequence[str]) -> np.ndarray:
         if not any(self._lessons[name].reading.phrases or self._lessons[name].examples for name in names):

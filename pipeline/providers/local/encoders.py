@@ -17,7 +17,7 @@ from pipeline.providers.local.tokenizer import Tokenizer
 from pipeline.providers.local.vectors import Floats, dots, unit
 from pipeline.providers.local.weights import Weights
 
-GRAPH_FORMAT = 1
+GRAPH_FORMAT = 2
 """Part of a cached graph's name. Raise it, and `RECIPE`, with any change to graphs.py."""
 MAX_SEQUENCE_TOKENS = 512
 # Enough to spread the cost of fetching the weights from memory, and little enough that Ctrl-C feels immediate.

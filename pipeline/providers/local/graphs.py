@@ -18,6 +18,7 @@ from pipeline.providers.local.weights import Weights
 _LARGEST_WEIGHT = 63
 _GELU_MINIMUM = -0.17
 _GELU_ZERO_POINT = 16
+_DEBERTA_OUTLIERS = 16
 _CONTRIB = "com.microsoft"
 
 
@@ -32,8 +33,8 @@ class _Quantised(NamedTuple):
 class _Encoder:
     """What BERT and DeBERTa share. Values go by their names in the graph; hidden states are (token, feature)."""
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+    def __init__(self, weights: Weights, *, outliers: int = 0) -> None:
+        self.weights, self.outliers = weights, outliers
         self.heads: int = weights.config["num_attention_heads"]
         self.width: int = weights.config["hidden_size"]
         self.epsilon: float = weights.config.get("layer_norm_eps", 1e-7)
@@ -87,13 +88,32 @@ class _Encoder:
         zeros = self.op("Expand", zero, self.op("Shape", flat_scales))
         return _Quantised(self.op("QuantizeLinear", x, flat_scales, zeros, axis=0), scales, zero)
 
-    def dense(self, x: _Quantised, name: str) -> str:
-        matrix = self.weights[name + ".weight"].T
+    def product(self, x: _Quantised, matrix: Floats) -> str:
         steps = np.maximum(abs(matrix).max(axis=0), 1e-12) / _LARGEST_WEIGHT
         factors = x.values, self.constant(np.rint(matrix / steps), np.int8)
         scales = self.constant(1), self.constant(steps)
         product = self.op("MatMulIntegerToFloat", *factors, *scales, x.zero_point, domain=_CONTRIB)
-        return self.op("Add", self.op("Mul", product, x.scales), self.constant(self.weights[name + ".bias"]))
+        return self.op("Mul", product, x.scales)
+
+    def with_bias(self, x: str, name: str) -> str:
+        return self.op("Add", x, self.constant(self.weights[name + ".bias"]))
+
+    def dense(self, x: _Quantised, name: str) -> str:
+        return self.with_bias(self.product(x, self.weights[name + ".weight"].T), name)
+
+    def dense_after_gelu(self, x: str, name: str) -> str:
+        """A few of these inputs have weights a hundred times the usual, which would leave the rest a step or two.
+
+        They get a product of their own, and that makes the whole model's error a fifth of what it would be.
+        """
+        matrix = self.weights[name + ".weight"].T
+        if not self.outliers:
+            return self.with_bias(self.product(self.quantise_gelu(x), matrix), name)
+        extremeness = np.square(np.square(matrix / matrix.std(axis=0))).sum(axis=1)
+        outliers = np.argsort(extremeness, kind="stable")[-self.outliers :]
+        apart = self.product(self.quantise(self.op("Gather", x, self.integers(*outliers), axis=1)), matrix[outliers])
+        matrix[outliers] = 0
+        return self.with_bias(self.op("Add", self.product(self.quantise_gelu(x), matrix), apart), name)
 
     def gelu(self, x: str) -> str:
         return self.op("Gelu", x, domain=_CONTRIB)
@@ -114,7 +134,7 @@ class _Encoder:
         attended = self.dense(self.quantise(mixed), layer + "attention.output.dense")
         attended = self.norm(self.op("Add", attended, hidden), layer + "attention.output.LayerNorm")
         wide = self.gelu(self.dense(self.quantise(attended), layer + "intermediate.dense"))
-        narrow = self.dense(self.quantise_gelu(wide), layer + "output.dense")
+        narrow = self.dense_after_gelu(wide, layer + "output.dense")
         return self.norm(self.op("Add", narrow, attended), layer + "output.LayerNorm")
 
 
@@ -137,7 +157,7 @@ def deberta_graph(weights: Weights) -> ModelProto:
     `buckets` lists the distance embeddings that a sequence of this length uses, and `bucket_of[i, j]` is the place in
     that list for the distance from token i to token j.
     """
-    graph = _Encoder(weights)
+    graph = _Encoder(weights, outliers=_DEBERTA_OUTLIERS)
     buckets = graph.input("buckets", TensorProto.INT64, ["buckets"])
     bucket_of = graph.input("bucket_of", TensorProto.INT32, ["length", "length"])
     each_head = graph.op("Concat", graph.sequences, graph.integers(graph.heads, 1, 1), axis=0)

@@ -15,7 +15,7 @@ from pipeline.errors import JobError
 from pipeline.job.calls import Limits
 from pipeline.job.examples import Examples
 from pipeline.job.provider import ProviderSettings
-from pipeline.providers.base import Effort, Provider, Replies, Reply, Request
+from pipeline.providers.base import Effort, Provider, Replies, Request
 from pipeline.providers.local import cache
 from pipeline.providers.local.batches import BATCH_ROWS, BATCH_SECONDS, Batcher, one_blas_thread, usable_cores
 from pipeline.providers.local.effort import Estimator, RoughCost
@@ -87,11 +87,6 @@ class Local(Provider):
         (state,) = request.states
         answer: Answer = await self._batcher.submit(state, request.questions, self._cost.seconds(len(state)))
         return answer
-
-    async def ask(self, request: Request) -> Reply:
-        answer = await self.send(request)
-        tokens = int(answer.tokens_read)
-        return Reply([answer.numbers.tolist()], {}, self.model, input_tokens=tokens, output_tokens=0, cost_usd=0.0)
 
     def read(self, requests: Sequence[Request], landed: Sequence[Answer]) -> Replies:
         numbers = np.array([answer.numbers for answer in landed])

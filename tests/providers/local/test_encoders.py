@@ -40,16 +40,14 @@ def test_tokens_match_transformers_and_log_odds_are_within_the_rounding_of_int8(
     sequences = entailer_input(model)
     assert list(map(len, sequences)) == expected["tokens"]
     misses = abs(model.weigh(sequences) - expected["log_odds"])
-    assert misses.max() < 1.5
-    assert misses.mean() < 0.6
+    assert misses.max() < 0.5
+    assert misses.mean() < 0.2
 
 
 def test_without_the_rounding_the_graph_matches_transformers(own_cache, monkeypatch):
-    def dense(graph, x, name):
-        product = graph.op("MatMul", x, graph.constant(graph.weights[name + ".weight"].T))
-        return graph.op("Add", product, graph.constant(graph.weights[name + ".bias"]))
-
-    monkeypatch.setattr(graphs._Encoder, "dense", dense)
+    monkeypatch.setattr(
+        graphs._Encoder, "product", lambda graph, x, matrix: graph.op("MatMul", x, graph.constant(matrix))
+    )
     for method in ("quantise", "quantise_gelu"):
         monkeypatch.setattr(graphs._Encoder, method, lambda graph, x: x)
     name = next(name for name in REFERENCE["models"] if "xsmall" in name)
