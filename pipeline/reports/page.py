@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jinja2 import ChainableUndefined, Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from pipeline.causes import explain
@@ -23,7 +23,7 @@ def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        undefined=ChainableUndefined,
+        undefined=StrictUndefined,
         extensions=["jinja2.ext.do"],
         trim_blocks=True,
         lstrip_blocks=True,

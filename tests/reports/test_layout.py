@@ -23,6 +23,7 @@ HARD_QUESTIONS = {
     "urgent": QUESTIONS["urgent"],
     "الفريق": {"type": "choice", "instructions": "أي فريق؟", "criteria": [BILLS, SUPPORT, PERSIAN, FAMILY]},
     "intent": {"type": "choice", "instructions": SCRIPT, "criteria": INTENTS},
+    "topics": {"type": "tags", "instructions": "Which topics?", "criteria": [BILLS, INTENTS[1], "price"]},
 }
 A4_POINTS = 595
 
@@ -59,7 +60,7 @@ def pages(tmp_path_factory):
         environment.setenv("NO_PROXY", "127.0.0.1")
         project = Project(folder, sim)
         project.set(name="support_tickets_of_the_northern_region_labeled_every_night").rows(texts(20)).run()
-        project.set(name=f"تذاكر {SCRIPT}", questions=HARD_QUESTIONS, output="out/hard.parquet")
+        project.set(name="تذاكر <img src=x>", questions=HARD_QUESTIONS, output="out/hard.parquet")
         project.set(gold={name: f"gold {name}" for name in HARD_QUESTIONS}, budget={"day_usd": 0.1, "month_usd": 2})
         write_rows_with_gold(project)
         project.set(cost_tags={"team": SUPPORT}).run()
@@ -70,9 +71,12 @@ def write_rows_with_gold(project):
     """Gold agrees with the simulator, except that half of its SUPPORT is BILLS, and every tenth intent the first."""
     rows = []
     for number, state in enumerate([*texts(150), f"{PERSIAN} {FAMILY} {SCRIPT} {BLOCKED}"]):
-        urgent, team, intent = (expected_answer(state, question) for question in HARD_QUESTIONS.values())
+        urgent, team, intent = (expected_answer(state, HARD_QUESTIONS[name]) for name in ("urgent", "الفريق", "intent"))
         team = BILLS if team["choice"] == SUPPORT and number % 2 else team["choice"]
-        rows.append([state, urgent["probability"] >= 0.5, team, intent["choice"] if number % 10 else INTENTS[0]])
+        intent = intent["choice"] if number % 10 else INTENTS[0]
+        rows.append(
+            [state, urgent["probability"] >= 0.5, team, intent, HARD_QUESTIONS["topics"]["criteria"][number % 3]]
+        )
     with project.input.open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream).writerows([["text", *project.settings["gold"].values()], *rows])
 
@@ -104,7 +108,7 @@ def test_nothing_is_cut_hidden_or_overlaid(browser, pages, name, width):
 @pytest.mark.parametrize("name", ["report", "costs"])
 def test_users_text_stays_text_and_nothing_is_fetched(browser, pages, name):
     browser.open(pages[name].file, width=1280)
-    assert SCRIPT in browser.evaluate("document.body.innerText")
+    assert "<img src=x>" in browser.evaluate("document.body.innerText")
     assert browser.evaluate("[document.scripts.length, document.images.length, document.title == 'taken']") == [0, 0, 0]
     assert not re.search(r"https?:|url\((?!#)|@import", pages[name].html)
 
