@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from pipeline.errors import JobError, printable
-from pipeline.job.gold import gold_columns
 from pipeline.job.schema import Job
 from pipeline.tables.labels.columns import usage_column
 from pipeline.tables.labels.metadata import output_metadata, written_columns
@@ -91,7 +90,7 @@ def _is_answer(job: Job, name: str, columns: Sequence[str]) -> bool:
 def _use_of(job: Job, column: str) -> str | None:
     """The key of the job that reads this column."""
     uses = {loose(name): "`state`" for name in job.state_fields.values()}
-    uses |= {loose(name): f"`gold.{question}`" for question, name in gold_columns(job.gold).items()}
+    uses |= {loose(gold.column): f"`gold.{question}`" for question, gold in job.gold.items()}
     return uses.get(loose(column))
 
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from typer.testing import CliRunner
 
 from pipeline.cli.main import app
+from pipeline.errors import PipelineError
 from tests.harness import texts
 
 TOO_LONG = "word " * 60_000
@@ -22,9 +23,13 @@ class Result(NamedTuple):
 
 
 def invoke(job, *arguments, command="run"):
-    result = CliRunner().invoke(app, [command, str(job), "--json", *map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(app, [command, str(job), "--json", *map(str, arguments)])
     summary = json.loads(result.stdout) if result.stdout.strip() else {}
-    return Result(result.exit_code, summary, " ".join(result.stderr.split()))
+    if isinstance(error := result.exception, PipelineError):
+        return Result(error.exit_code, summary, str(error))
+    if error and not isinstance(error, SystemExit):
+        raise error
+    return Result(result.exit_code, summary, "")
 
 
 def tables_in(folder):

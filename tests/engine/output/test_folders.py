@@ -163,17 +163,18 @@ def test_a_partial_folder_holds_the_whole_table_and_goes_after_a_full_run(lake):
 def test_a_folder_mirrors_a_delta_snapshot_exactly(lake):
     deltalake = pytest.importorskip("deltalake")
 
-    def assert_mirrored():
+    def assert_mirrored(live):
         lake.run()
-        live = deltalake.DeltaTable(lake.input).to_pyarrow_table(columns=["text", "dt"]).to_pylist()
         labeled = pq.read_table(lake.output, columns=["text", "dt"]).to_pylist()
         assert sorted(labeled, key=str) == sorted(live, key=str)
 
+    rows = []
     for _ in range(2):
         table = pa.table({"text": lake.fresh(6), "dt": list("aabbcc")})
+        rows += table.to_pylist()
         deltalake.write_deltalake(lake.input, table, partition_by=["dt"], mode="append")
-    assert_mirrored()
+    assert_mirrored(rows)
     deltalake.DeltaTable(lake.input).delete("dt = 'a'")
     deltalake.DeltaTable(lake.input).optimize.compact()
-    assert_mirrored()
+    assert_mirrored([row for row in rows if row["dt"] != "a"])
     assert (lake.sim.calls, lake.counts()) == (12, (0, 2, 0))

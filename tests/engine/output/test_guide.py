@@ -4,10 +4,8 @@ import json
 import shlex
 
 from ruamel.yaml import YAML
-from typer.testing import CliRunner
 
-from pipeline.cli.main import app
-from tests.engine.output.lakes import rows_in
+from tests.engine.output.lakes import invoke, rows_in
 from tests.harness import ROOT
 from tests.test_docs import blocks
 
@@ -24,7 +22,7 @@ def test_the_guide_goes_from_backfill_to_nightly_run_to_a_new_model(lake, monkey
         settings = job | keys
         settings["provider"] = settings["provider"] | {"url": lake.sim.url("typesafe")}
         (lake.project.folder / "tickets.yaml").write_text(json.dumps(settings))
-        return [CliRunner().invoke(app, shlex.split(line)[1:]).exit_code for line in commands.splitlines()]
+        return [invoke(*rest, command=name).code for _, name, *rest in map(shlex.split, commands.splitlines())]
 
     lake.days("2026-03-01", "2026-03-02", "2026-03-03", rows=50)
     assert follow(backfill, budget={"day_usd": 0.001}) == [0, 4]
