@@ -8,8 +8,9 @@ import venv
 
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 
-from tests.harness import ROOT, texts
+from tests.harness import QUESTIONS, ROOT, texts
 
 pytestmark = pytest.mark.xdist_group("install")
 
@@ -54,8 +55,8 @@ def test_init_then_run_with_the_local_model(installed, project):
 def test_init_then_run_with_a_hosted_service(installed, project):
     installed("init", "rows.csv", "--output", "first.yaml", "--provider", "typesafe")
     job = project.folder / "first.yaml"
-    provider = json.dumps(project.settings["provider"])
-    job.write_text(job.read_text().replace("provider: typesafe", f"provider: {provider}"))
+    job.write_text(job.read_text().replace("  name: typesafe", f"  name: typesafe\n  url: {project.sim.url()}"))
+    assert project.sim.url() in job.read_text()
     assert json.loads(installed("run", "first.yaml", "--json").stdout)["ok"] == 3
     (day,) = json.loads(installed("costs", "--json").stdout)
     assert day["input_tokens"] == project.sim.bill.input_tokens
@@ -78,11 +79,35 @@ def test_the_wheel_holds_every_file_of_the_package(scripts):
         ("review job.yaml", "report"),
         ("costs --output costs.html", "report"),
         ("run job.yaml --refresh --cluster {address}", "cluster"),
+        ("runs --store {database}", "postgres"),
+        ("store copy store {database}", "postgres"),
+        ("run job.yaml --input table", "delta"),
+        ("plan job.yaml --input table", "delta"),
     ],
 )
-def test_a_command_that_needs_an_extra_names_it(installed, project, arguments, extra):
+def test_a_command_that_needs_an_extra_names_it(installed, project, dead_endpoint, arguments, extra):
     project.set(gold={"mood": "id"}).run()
     address = project.sim.url().replace("http", "tcp").removesuffix("/v1/systemone")
-    message = installed(*arguments.format(address=address).split(), exit_code=2).stderr
+    database = dead_endpoint.replace("http", "postgresql") + "/labels"
+    write_deltalake(project.folder / "table", pq.read_table(project.output, columns=["id", "text"]))
+    message = installed(*arguments.format(address=address, database=database).split(), exit_code=2).stderr
     assert f"[{extra}]" in message
     assert "pip install" in message
+
+
+def test_a_workbook_goes_in_and_comes_out_without_an_extra(installed, project):
+    installed("run", "job.yaml", "--output", "rows.xlsx")
+    assert json.loads(installed("plan", "job.yaml", "--input", "rows.xlsx", "--json").stdout)["reused"] == 3
+
+
+def test_a_table_is_labeled_and_displayed_without_an_extra_and_evaluate_names_its_own(scripts, installed, project):
+    code = f"""if True:
+        import pandas, pipeline
+        keys = dict(state="text", questions={QUESTIONS!r}, provider={project.settings["provider"]!r})
+        frame = pandas.DataFrame({{"text": ["hello"], "gold": [True]}})
+        assert "<table>" in pipeline.plan(frame, **keys)._repr_html_()
+        pipeline.evaluate(pipeline.label(frame, **keys), **keys, gold={{"urgent": "gold"}})
+    """
+    done = subprocess.run([scripts / "python", "-c", code], cwd=project.folder, capture_output=True, text=True)
+    assert "JobError" in done.stderr and "[report]" in done.stderr
+    assert project.sim.calls == 1

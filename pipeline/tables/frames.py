@@ -86,7 +86,7 @@ class Frame(TableSource, Sink):
     def restart(self) -> None:
         self._labels.clear()
 
-    def publish(self, *, beside: str | None = None) -> str:
+    def publish(self) -> str:
         return type(self._kind.table).__name__
 
     def labeled(self) -> Any:
