@@ -1,7 +1,7 @@
 """Taking a run's rows, and publishing them once they have been judged."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from threading import Lock
 from typing import Any, Self
@@ -23,6 +23,7 @@ from pipeline.tables.sinks.base import Sink
 from pipeline.tables.sinks.folder import FolderTarget
 from pipeline.tables.sinks.memory import MemoryTarget
 from pipeline.tables.sinks.opening import open_target
+from pipeline.tables.sinks.parts import ByPart, LastChunk
 from pipeline.tables.sinks.schema import output_schema
 from pipeline.tables.sinks.target import Part, StoreMark, Target
 from pipeline.tables.sources import Chunk, Source
@@ -66,12 +67,12 @@ class Output:
             made = entry_for(job, source.schema, schema, recipe=recipe, provider=provider)
             opening = open_target(job, source, schema, made, sample=sample, refresh=refresh, hold=hold)
             self._target = self._stack.enter_context(opening)
-        self.identity = self._target.identity
         self.recorded_store = self._target.recorded_store
         self.source = self._target.source
         """The rows left to label, in order."""
         is_folder = isinstance(self._target, FolderTarget)
-        self._publishes_each = job.output.publish == "each" and is_folder and not offline
+        if job.output.publish == "each" and is_folder and self.source.files and not offline:
+            self.source = ByPart(self.source, self._target.parts)
         self._part_of = {name: part for part in self._target.parts for name in part.files}
         self._reset()
 
@@ -90,7 +91,6 @@ class Output:
             part: Written(part.name, before=part.before, has_new_input=part.has_new_input)
             for part in self._target.parts
         }
-        self._waiting = deque(part for part in self._target.parts if part.files)
         self._judge = None
 
     def restart(self) -> None:
@@ -105,8 +105,6 @@ class Output:
         with self._lock, writing(self._target.name):
             name = self._target.file_of(chunk)
             part = self._part_of[name]
-            if self._publishes_each:
-                self._publish_parts_before(part)
             self._target.write(chunk, labels)
             self._tallies[name].add(tally)
             written = self._parts[part]
@@ -117,19 +115,14 @@ class Output:
                 written.newly_answered.add(tally_of(self._job, labels.filter(arrays.numbers(is_new))))
             with self._counts_lock:
                 self._written.add(tally)
+            if isinstance(chunk, LastChunk) and not written.rows.pending:
+                self._publish_early(part)
 
-    def _publish_parts_before(self, current: Part) -> None:
-        """Rows come in order, so a part is whole once the next one's begin."""
-        while self._waiting[0] is not current:
-            part = self._waiting.popleft()
-            if not self._parts[part].rows.pending:
-                self._check_part(part)
-                self._target.publish_early(part, self._tallies, self.store_mark())
-
-    def _check_part(self, part: Part) -> None:
-        outcome = f"{part.name or 'the rewrite'} was not published"
-        self._check_not_emptied([part])
-        self._judging().check([self._parts[part]], outcome=outcome)
+    def _publish_early(self, part: Part) -> None:
+        written = self._parts[part]
+        self._judging().check([written], outcome=f"{part.name or 'the rewrite'} was not published")
+        if written.rows.ok or written.rows.skipped:  # one without a label waits for the verdict on the whole
+            self._target.publish_early(part, self._tallies, self.store_mark())
 
     def stopped(self) -> None:
         """The run ends without publishing. The partitions that were published stay so."""
@@ -139,25 +132,17 @@ class Output:
 
     def publish(self) -> None:
         """Raises RunStopped if the rows are not fit to publish. With pending rows, the table goes beside the output."""
-        try:
-            self._publish()
-        except RunStopped:
-            self.stopped()
-            raise
-
-    def _publish(self) -> None:
         target = self._target
         with self._lock, writing(target.name):
             if self._written.pending:
                 self._published_at = target.publish_partial(self._tallies)
                 return
             judge = self._judging()
-            judge.check_whole(total([self._written, target.staying]))
-            if self._publishes_each:
-                for part in self._waiting:
-                    self._check_part(part)
+            # Files outside this run's input do not excuse it for replacing labels with none.
+            replaces_labels = any(part.before and part.before.ok for part in target.parts)
+            judge.check_whole(total([self._written, target.unchanged if replaces_labels else target.staying]))
             if self._is_output:
-                self._check_not_emptied(target.parts)
+                self._check_not_emptied()
             outcome = "the output was not finished" if target.is_touched else "the output was not replaced"
             judge.check(self._all_written(), outcome=outcome)
             target.publish(self._tallies, self.store_mark())
@@ -170,11 +155,11 @@ class Output:
             return [Written(rows=self._written, newly_answered=new, before=last)]
         return parts
 
-    def _check_not_emptied(self, parts: Sequence[Part]) -> None:
+    def _check_not_emptied(self) -> None:
         if self._job.output.allow_empty:
             return
         has_no_rows = not self._written.rows and not self._target.unchanged.rows
-        for part in parts:
+        for part in self._target.parts:
             is_emptied = part.files and not self._parts[part].rows.rows and not self._input.is_snapshot
             if (is_emptied or has_no_rows) and self._target.loses_rows(part):
                 raise RunStopped(

@@ -29,7 +29,7 @@ class FileTarget(Target):
         self, job: Job, source: Source, schema: pa.Schema, place: Location, made: Entry, *, is_sample: bool
     ) -> None:
         fingerprints = " ".join(file.fingerprint for file in source.files)
-        super().__init__(str(place), place.identity)
+        super().__init__(str(place))
         self.job, self.place = job, place
         self.made = structs.replace(made, fingerprint=fingerprints and short_digest(fingerprints))
         if place.is_local and Path(place.path).is_dir():

@@ -40,7 +40,7 @@ class _Folder(Target):
     """What the output shares with its sample: staging the files, and replacing a scratch folder with them."""
 
     def __init__(self, job: Job, source: Source, schema: pa.Schema, place: Location, made: Entry) -> None:
-        super().__init__(str(place), place.identity)
+        super().__init__(str(place))
         self.job, self.place = job, place
         self.made = structs.replace(made, input=input_spellings(job, source.root, place))
         spare_inputs(source, [place / file.name for file in source.files])

@@ -12,7 +12,7 @@ from pipeline.tables.sources import Chunk, Source
 
 class MemoryTarget(Target):
     def __init__(self, source: Source, sink: Sink) -> None:
-        super().__init__("the table", identity="")
+        super().__init__("the table")
         self.source, self.parts, self._sink = source, [Part("", [""])], sink
 
     def write(self, chunk: Chunk, labels: pa.RecordBatch) -> None:

@@ -50,8 +50,8 @@ class Target(ABC):
     has_uncounted_rows = False
     """Whether version 0.1 published here last."""
 
-    def __init__(self, name: str, identity: str) -> None:
-        self.name, self.identity = name, identity
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.unchanged = Tally()
         """The rows of the input's files that are left alone."""
         self.staying = Tally()

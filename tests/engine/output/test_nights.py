@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.engine.output.lakes import TOO_LONG, rows_in, snapshot
-from tests.harness import QUESTIONS
+from tests.harness import QUESTIONS, wait_until
 
 
 def spoil(path):
@@ -83,3 +83,30 @@ def test_a_backfill_publishes_the_latest_partitions_that_its_budget_buys(lake):
     assert lake.tables[-1] == "dt=7/a.parquet" and "dt=1/a.parquet" not in lake.tables
     lake.set(budget={}).run()
     assert (lake.project.assert_right(rows_in(lake.output)), lake.sim.calls, lake.is_marked_done) == (140, 140, True)
+
+
+def test_a_partition_is_published_while_older_ones_still_wait(lake):
+    lake.write("dt=1/a.parquet", ["slow"]).days(2).set_output(publish="each").set(limits={"concurrency": 1})
+    lake.sim.configure(script=lambda call: "hang" if "slow" in str(call.body) else None)
+    with lake.project.start() as run:
+        try:
+            wait_until(lambda: (lake.output / "dt=2/a.parquet").exists())
+        finally:
+            run.kill()
+    assert (lake.tables, lake.is_marked_done) == (["dt=2/a.parquet"], False)
+    lake.sim.configure(script=None)
+    assert lake.run().summary["requests"] == 1
+    assert lake.is_marked_done
+
+
+def test_partitions_published_before_packed_answers_were_retracted_are_published_again(lake):
+    lake.days(*range(10, 30), rows=400).set(packing="shared", limits={"concurrency": 2}).set_output(publish="each")
+
+    def turn_bad(_):
+        if (lake.output / "dt=29").exists():
+            lake.sim.configure(packed_disagreement=0.6, script=None)
+
+    lake.sim.configure(script=turn_bad)
+    summary = lake.set(questions={"urgent": QUESTIONS["urgent"]}).run().summary
+    assert summary["packing"]["unpacked_because"] and summary["files_labeled"] == 20
+    assert lake.project.assert_right(rows_in(lake.output)) == 8000

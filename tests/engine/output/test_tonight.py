@@ -10,16 +10,16 @@ from pipeline.job.loading import load_job
 from pipeline.tables.labels.tally import Tally, total
 from tests.engine.output.lakes import TOO_LONG, snapshot
 
-ROWS = 60
+ROWS = 40
 
 
 class Nights:
-    """A history of 1,500 rows, to which `add` brings one more night."""
+    """A history of 1,000 rows, to which `add` brings one more night."""
 
     def __init__(self, lake, shape):
         self.lake, self._shape, self._states, self._day = lake, shape, [], 0
         lake.set(on_drift="stop", output="out/" if shape == "folder" else "out/rows.csv")
-        self.add([*lake.fresh(749), "[object Object]", *lake.fresh(750)]).run()
+        self.add([*lake.fresh(499), "[object Object]", *lake.fresh(500)]).run()
 
     def add(self, states):
         self._day += 1
@@ -71,6 +71,22 @@ def test_publishing_each_holds_back_a_partition_that_drifted(lake):
     result = lake.write("dt=2/a.parquet", ["[object Object]"] * ROWS).days(3).run(code=1)
     assert "dt=2 was not published" in result.message
     assert (lake.tables, lake.is_marked_done) == (["dt=1/a.parquet", "dt=3/a.parquet"], False)
+
+
+@pytest.mark.parametrize("publish", ["all", "each"])
+def test_an_edit_that_empties_every_state_replaces_no_labels(lake, publish):
+    for day in range(3):
+        lake.write(f"dt={day}/a.parquet", 1, blank=[""])
+    lake.set_output(publish=publish).run()
+    before = snapshot(lake.output)
+    assert "empty" in lake.expire("dt=0").set(state="blank").run(code=1).message
+    assert snapshot(lake.output) == before
+
+
+def test_a_few_rows_that_fail_by_themselves_do_not_block_a_narrowed_night(lake):
+    lake.days(1).set(on_drift="stop").run()
+    lake.write("dt=2/a.parquet", [TOO_LONG]).run("--input", f"{lake.input}/dt=2/", code=3)
+    assert len(lake.tables) == 2
 
 
 def tally(labels):
