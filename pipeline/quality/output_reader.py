@@ -9,7 +9,6 @@ from pipeline.errors import JobError, printable
 from pipeline.job.input import Input
 from pipeline.job.schema import Job
 from pipeline.quality.labeled import BATCH_ROWS, LabeledTable
-from pipeline.quality.labeled import Batch as Batch
 from pipeline.quality.pairing import comparable, side_by_side
 from pipeline.tables.files.location import Location, location_of, reading
 from pipeline.tables.labels.cells import is_text

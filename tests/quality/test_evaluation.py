@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pytest
 import pipeline
 from pipeline import JobError
 from tests.harness import QUESTIONS, texts
+from tests.quality.support import FIXTURES, invoke
 from tests.simulator import expected_answer
 
 GOLD = {"urgent": "is_urgent", "team": "true_team", "mood": "true_mood"}
@@ -175,3 +177,70 @@ def test_the_command_prints_the_same_and_gates_on_accuracy(project, rows):
     assert "75.0% (95% interval 59.8% to 85.8%)" in failed.stdout
     assert "100.0% of 40 rows; 0 moved" in failed.stdout
     assert "\x1b" not in failed.stdout
+
+
+@pytest.mark.parametrize("path", ["out.parquet", "out.csv", "folder/"])
+def test_a_reworded_question_asks_for_a_rerun(project, rows, path):
+    project.set(output=path).run()
+    project.set(questions=QUESTIONS | {"urgent": QUESTIONS["urgent"] | {"instructions": "Can this wait?"}})
+    with pytest.raises(JobError, match=r"'urgent' was worded otherwise.*Run the job again"):
+        pipeline.evaluate(project.job)
+    project.run()
+    assert accuracies(project)["team"] == 0.75
+
+
+@pytest.mark.parametrize("keep", [None, ["id"]])
+def test_kept_files_whose_input_is_gone_are_left_out_and_counted(project, rows, keep):
+    (folder := project.folder / "in").mkdir()
+    for name, some in {"a": rows[:8], "b": rows[8:]}.items():
+        pq.write_table(pa.Table.from_pylist(some), folder / f"{name}.parquet")
+    project.set(input="in/", output={"path": "out/", "keep": keep, "when_input_gone": "keep"}).run()
+    (folder / "a.parquet").unlink()
+    project.set(questions=QUESTIONS | {"urgent": QUESTIONS["team"]}, gold={"team": "true_team"}).run()
+    team = pipeline.evaluate(project.job)["team"]
+    assert (team["rows"], team["notes"]) == (32, ["Left out 1 kept file(s) whose input is gone."])
+
+
+def test_an_output_and_a_sheet_of_version_0_1_still_evaluate(project):
+    shutil.copy(FIXTURES / "output_0_1.csv", project.folder / "out.csv")
+    project.rows(texts(4)).set(output="out.csv", corrections=str(FIXTURES / "review_0_1_text.xlsx"))
+    right = sum(expected_answer(text, QUESTIONS["team"])["choice"] == "sales" for text in texts(4))
+    assert accuracies(project) == {"team": right / 4}
+
+
+def test_skipped_rows_are_counted_apart_under_any_prefix(project, rows):
+    questions = QUESTIONS | {"mood": QUESTIONS["mood"] | {"when": {"urgent": True}}}
+    project.set(questions=questions, output={"path": "out/rows.parquet", "prefix": "second_"}).run()
+    asked = sum(project.column("urgent"))
+    mood = pipeline.evaluate(project.job)["mood"]
+    assert 0 < asked < 40
+    assert (mood["rows"], mood["skipped"], mood["unanswered"]) == (asked, 40 - asked, 0)
+    assert f"{40 - asked} skipped" in invoke("evaluate", project.job).stdout
+
+
+def test_rows_that_were_examples_are_left_out_for_the_local_model(project, rows):
+    project.run()
+    pq.write_table(pa.Table.from_pylist(rows[::4]), project.folder / "examples.parquet")
+    assert accuracies(project.set(examples="examples.parquet"))["team"] == 0.75
+    team = pipeline.evaluate(project.set(provider="local").job)["team"]
+    assert (team["rows"], team["examples"], team["accuracy"]) == (30, 10, 1)
+    assert "10 that were examples" in invoke("evaluate", project.job).stdout
+
+
+def test_the_figures_outlive_an_input_that_held_the_text(project, rows):
+    project.set(output={"path": "out.parquet", "keep": ["id", *GOLD.values()]}).run()
+    assert pipeline.evaluate(project.job)["team"]["mistakes"][0]["text"].startswith("Order")
+    (project.folder / "rows.parquet").unlink()
+    team = pipeline.evaluate(project.job)["team"]
+    assert (team["accuracy"], team["mistakes"][0]["text"]) == (0.75, "")
+
+
+def test_a_table_in_memory_gives_the_figures_of_its_file(project, rows):
+    project.run()
+    table = pq.read_table(project.output)
+    assert pipeline.evaluate(table, state="text", questions=QUESTIONS, gold=GOLD) == pipeline.evaluate(project.job)
+    moved = pipeline.evaluate(table, questions=QUESTIONS, gold=GOLD, against=table)["team"]["against"]
+    assert (moved["rows"], moved["moved_rows"]) == (40, 0)
+    for gold in ({"team": "true_taem"}, {"taem": "true_team"}, {"team": "team"}, {}):
+        with pytest.raises(JobError, match="gold"):
+            pipeline.evaluate(table, questions=QUESTIONS, gold=gold)

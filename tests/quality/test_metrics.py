@@ -1,62 +1,19 @@
 """Figures for outputs that are written out here, so that each can be worked out on paper."""
 
-import json
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
 
 import pipeline
 from pipeline import JobError
 from tests.harness import command
-
-YES_NO = {"type": "boolean", "instructions": "?"}
-ABC = {"type": "choice", "instructions": "?", "criteria": ["a", "b", "c"]}
-LEVELS = {"type": "score", "instructions": "?", "criteria": ["Low", "Mid", "High"]}
-
-
-def boolean_columns(probabilities, name="q"):
-    return {name: [None if p is None else p >= 0.5 for p in probabilities], f"{name}_probability": probabilities}
-
-
-def spread_columns(question, spreads):
-    best = [spread.index(max(spread)) for spread in spreads]
-    if question["type"] == "choice":
-        keys, columns = question["criteria"], {"q": [question["criteria"][index] for index in best]}
-    else:
-        keys = range(len(question["criteria"]))
-        columns = {"q": [float(np.dot(spread, keys)) for spread in spreads], "q_level": best}
-    columns["q_confidence"] = [0.5] * len(best)
-    return columns | {f"q_p_{key}": [spread[place] for spread in spreads] for place, key in enumerate(keys)}
-
-
-def write_output(path, columns):
-    rows = len(next(iter(columns.values())))
-    ends = {"jev_status": ["ok"] * rows, "jev_error": pa.nulls(rows, pa.string())}
-    pq.write_table(pa.table({"text": np.arange(rows).astype(str), **columns, **ends}), path)
-
-
-@pytest.fixture
-def evaluate_all(tmp_path):
-    def evaluate_all(questions, gold, columns, **options):
-        job = {"input": "in.csv", "state": "text", "provider": "local", "output": "out.parquet"}
-        (tmp_path / "job.json").write_text(json.dumps(job | {"questions": questions, "gold": gold}))
-        write_output(tmp_path / "out.parquet", columns)
-        return pipeline.evaluate(tmp_path / "job.json", **options)
-
-    return evaluate_all
-
-
-@pytest.fixture
-def evaluate(evaluate_all):
-    return lambda question, gold, columns, **options: evaluate_all(
-        {"q": question}, {"q": "gold"}, {"gold": gold, **columns}, **options
-    )["q"]
-
-
-def assert_figures(result, **expected):
-    assert {name: result[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+from tests.quality.support import invoke
+from tests.quality.written import ABC, LEVELS, YES_NO, assert_figures, boolean_columns, spread_columns, write_output
 
 
 def test_boolean_figures(evaluate):
@@ -251,3 +208,72 @@ def test_it_says_why_there_is_no_cut(evaluate, right, wrong, outcome):
 def test_a_target_is_a_share(evaluate, target):
     with pytest.raises(JobError, match=r"such as 0\.95"):
         evaluate(YES_NO, [True], boolean_columns([0.9]), target_accuracy=target)
+
+
+def test_a_cut_shows_what_it_does_to_a_rare_label(evaluate, tmp_path):
+    gold = [False] * 900 + [True] * 20 + [True] * 5 + [False] * 16 + [True] * 20
+    columns = boolean_columns([0.02] * 920 + [0.98] * 21 + [0.45] * 20)
+    cut = evaluate(YES_NO, gold, columns, target_accuracy=0.9)["cut"]
+    assert (cut["outcome"], cut["review_below"]) == ("met_by_baseline", None)
+    unflagged = evaluate(YES_NO | {"review_below": 0.9}, gold, columns)["unflagged"]
+    assert_figures(unflagged["true"], rows=25, precision=5 / 21, recall=5 / 25)
+    assert invoke("evaluate", tmp_path / "job.json", "--min-accuracy", 0.9).exit_code == 0
+    with pytest.raises(pipeline.PipelineError, match=r"Below --min-f1 0\.7: q is at 0\.56"):
+        invoke("evaluate", tmp_path / "job.json", "--min-f1", 0.7)
+
+
+def test_the_rows_that_a_cut_keeps_have_precision_and_recall(evaluate, tmp_path):
+    gold = [True] * 198 + [False] * 2 + [False] * 200 + [True, False] * 100
+    columns = boolean_columns([0.99] * 200 + [0.01] * 200 + [0.6] * 200)
+    cut = evaluate(YES_NO, gold, columns, target_accuracy=0.95)["cut"]
+    assert cut["review_below"] == 0.99
+    assert_figures(cut["classes"]["true"], rows=198, precision=0.99, recall=1)
+    assert "that the cut keeps" in invoke("evaluate", tmp_path / "job.json", "--target-accuracy", 0.95).stdout
+
+
+def test_a_better_threshold_is_suggested(evaluate):
+    gold, probabilities = [True] * 30 + [False] * 170, [0.95] * 30 + [0.85] * 40 + [0.1] * 130
+    suggestion = evaluate(YES_NO, gold, boolean_columns(probabilities))["thresholds"]["true"]
+    assert_figures(suggestion, current=0.5, suggested=0.91, current_f1=0.6, f1=1)
+
+
+def test_a_suggested_threshold_is_not_flattered_by_the_rows_it_was_chosen_on(evaluate_all):
+    rng, columns = np.random.default_rng(0), {}
+    names = [f"q{trial}" for trial in range(40)]
+    for name in names:
+        columns |= {f"gold_{name}": rng.random(60) < 0.15, **boolean_columns(rng.random(60).round(2).tolist(), name)}
+    results = evaluate_all(dict.fromkeys(names, YES_NO), {name: f"gold_{name}" for name in names}, columns)
+    for name in names:
+        gold, probability = columns[f"gold_{name}"], np.array(columns[f"{name}_probability"])
+        given = probability >= results[name]["thresholds"]["true"]["suggested"]
+        results[name]["on_own_rows"] = 2 * (gold & given).sum() / (gold.sum() + given.sum())
+    assert np.mean([each["on_own_rows"] - each["thresholds"]["true"]["f1"] for each in results.values()]) > 0.01
+
+
+@pytest.mark.parametrize("rows", [300, 120_000])
+def test_counted_figures_equal_those_of_the_libraries(evaluate_all, rows):
+    """The larger table has more distinct numbers than are kept exactly."""
+    rng = np.random.default_rng(rows)
+    probability, spreads = rng.random(rows), rng.dirichlet([1, 1, 1], rows)
+    truth, score = rng.random(rows) < probability, spreads @ [0, 1, 2]
+    rating = np.round(np.clip(score + rng.normal(0, 0.5, rows), 0, 2) * 4) / 4
+    columns = {"truth": truth, "rating": rating, "b": probability >= 0.5, "b_probability": probability}
+    columns |= {"q": score, "q_level": spreads.argmax(axis=1), "q_confidence": probability}
+    columns |= {f"q_p_{level}": spreads[:, level] for level in range(3)}
+    results = evaluate_all({"b": YES_NO, "q": LEVELS}, {"b": "truth", "q": "rating"}, columns)
+    assert_figures(results["b"], auc=roc_auc_score(truth, probability), brier=np.mean((probability - truth) ** 2))
+    assert_figures(
+        results["q"], spearman=spearmanr(rating, score).statistic, mean_absolute_error=np.abs(rating - score).mean()
+    )
+
+
+def test_memory_does_not_grow_with_gold_rows(evaluate, tmp_path):
+    def peak_bytes(rows):
+        evaluate(YES_NO, np.arange(rows) % 3 == 0, {"q": np.ones(rows, bool), "q_probability": np.full(rows, 0.9)})
+        tracemalloc.start()
+        pipeline.evaluate(tmp_path / "job.json", against=tmp_path / "out.parquet")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(400_000) < peak_bytes(100_000) + 2_000_000

@@ -1,59 +1,18 @@
 """The review sheet, and the corrections that come back in it."""
 
-import os
 import random
-import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from ruamel.yaml import YAML
 
 import pipeline
 from pipeline import JobError
 from pipeline.job.loading import load_job
 from pipeline.quality.review import write_review
-from tests.harness import QUESTIONS, ROOT, command, texts
-
-TEAM = "team: right label"
-
-
-class Sheet:
-    def __init__(self, path):
-        self.path, self.book = Path(path), openpyxl.load_workbook(path)
-        self.tab = self.book["Review"]
-        headings, *rows = self.tab.iter_rows()
-        self.rows = [{heading.value: cell for heading, cell in zip(headings, row, strict=True)} for row in rows]
-
-    def column(self, heading, why=""):
-        return [row[heading].value for row in self.rows if row["why"].value.startswith(why)]
-
-    def fill(self, heading, values, why=""):
-        """Returns what was filled in, by state."""
-        pairs = list(zip((row for row in self.rows if row["why"].value.startswith(why)), values, strict=False))
-        for row, value in pairs:
-            row[heading].value = value
-        self.book.save(self.path)
-        return {row["state"].value: value for row, value in pairs}
-
-
-def review(project, name="review.xlsx", **options):
-    return Sheet(write_review(load_job(project.job), path=str(project.folder / name), **options).output)
-
-
-def corrected(project, name="team", sheet="review.xlsx"):
-    project.set(corrections=sheet).run()
-    return {row["text"]: row[name] for row in project.labeled() if row[f"{name}_corrected"]}
-
-
-@pytest.fixture
-def labeled(project):
-    project.rows([*texts(60), "", *texts(60)]).run()
-    return project
+from tests.harness import QUESTIONS, texts
+from tests.quality.support import TEAM, Sheet, corrected, review, save_with_libreoffice
 
 
 def test_the_sheet_holds_the_least_certain_distinct_rows_and_a_random_sample(labeled):
@@ -272,49 +231,13 @@ def test_text_stays_text(awkward):
 
 
 def test_a_sheet_saved_by_libreoffice_is_read_back(project, awkward):
-    if not shutil.which("soffice") and os.environ.get("CI") != "true":
-        pytest.skip("LibreOffice's soffice is not on PATH")
     expected = {}
     for row, option, label in zip(awkward.rows, awkward.book["Labels"][1], AWKWARD_LABELS, strict=True):
         row["=team: right label"].value, row["=team: right label"].data_type = option.value, "s"
         expected[AWKWARD_STATES[row["row"].value - 1]] = label
     awkward.book.save(awkward.path)
-    profile = f"-env:UserInstallation={(project.folder / 'profile').as_uri()}"
-    convert = ["soffice", profile, "--headless", "--convert-to", "xlsx", "--outdir", "saved", "review.xlsx"]
-    subprocess.run(convert, cwd=project.folder, check=True, capture_output=True, timeout=120)
+    save_with_libreoffice([awkward.path], project.folder / "saved")
     assert corrected(project, "=team", "saved/review.xlsx") == expected
     assert "=1+1" in Sheet(project.folder / "saved" / "review.xlsx").column("state")
     review(project, "second.xlsx")
     assert corrected(project, "=team", "second.xlsx") == expected
-
-
-def test_the_guide_runs(tmp_path):
-    """Its commands are run, its YAML is merged into the job, and each sheet gets the gold team as a reviewer's."""
-    for folder in ("configs", "data"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    yaml, job, printed = YAML(typ="safe"), tmp_path / "configs" / "demo.yaml", ""
-    yaml.representer.sort_base_mapping_type_on_output = False
-
-    def merged(old, new):
-        return old | {key: merged(old.get(key, {}), new[key]) for key in new} if isinstance(new, dict) else new
-
-    guide = (ROOT / "docs" / "quality.md").read_text(encoding="utf-8").partition("\n## Evaluate")[0]
-    for kind, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
-        if kind == "yaml":
-            yaml.dump(merged(yaml.load(job), yaml.load(block)), job)
-        elif kind == "text":  # the model's last digits may differ between machines
-            assert re.sub(r"[\d.]+", "#", block) in re.sub(r"[\d.]+", "#", printed)
-        for line in block.splitlines() if kind == "sh" else ():
-            done = command(*line.split()[1:], cwd=tmp_path)
-            assert done.returncode == 0, done.stderr
-            printed = done.stdout
-            if " review " in line:
-                rows, sheet = (
-                    pq.read_table(tmp_path / "out" / "demo.parquet"),
-                    Sheet(tmp_path / "out" / "demo.review.xlsx"),
-                )
-                sheet.fill(TEAM, [rows["gold_team"][row - 1].as_py() for row in sheet.column("row")])
-    rows = pq.read_table(tmp_path / "out" / "demo.parquet").to_pylist()
-    assert [row["team"] == row["gold_team"] for row in rows if row["team_corrected"]] == [True] * 40
-    assert 0 < sum(row["urgent_needs_review"] for row in rows) < 100
-    assert "10 rows from the review sheet's random sample" in printed

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline.errors import JobError
 from pipeline.job.schema import Job
-from pipeline.questions import Asked, Question
+from pipeline.questions import Question
 from pipeline.questions.base import Column, Flags, Holds, Numbers, answered
 from pipeline.tables.labels.cells import from_arrow, to_arrow
 
@@ -71,17 +71,11 @@ def label_schema(job: Job) -> pa.Schema:
     return pa.schema([*fields, *usage])
 
 
-def label_indexes(question: Asked, numbers: Numbers) -> Numbers:
-    return question.label_indexes(numbers)
-
-
 def answer_columns(
     job: Job, name: str, numbers: Numbers, corrected: Corrected | None = None, applies: Flags | None = None
 ) -> Iterator[tuple[str, pa.Array]]:
     """One question's columns, by name. All are null in the rows to which it does not apply."""
     question = job.questions[name]
-    if isinstance(corrected, np.ndarray):
-        corrected = Corrected(corrected[:, None], np.zeros(len(numbers), bool))
     labels = question.labels
     for ending, column in _columns(job, question, numbers, corrected).items():
         if applies is not None:

@@ -73,9 +73,6 @@ class Corrections:
             for name, question in self._job.questions.items()
         }
 
-    def get(self, name: str, default: object) -> dict[bytes, int]:
-        return {digest: label[0] for digest, label in self.labels[name].items()}
-
 
 def label_matrix(labels: Mapping[bytes, Label], digests: Sequence[bytes], parts: int) -> Numbers:
     """Rows by parts; NaN for a row that has no label."""
