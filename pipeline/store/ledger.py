@@ -1,8 +1,6 @@
 """What was spent. A line sums all of a run's calls that are alike, so the ledger grows by runs and not by calls."""
 
-import sqlite3
-from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import date
 from operator import add
 from typing import Literal, NamedTuple
 
@@ -86,39 +84,3 @@ def used_by_cap(db: Connection, job: str, run: int | None, today: date) -> dict[
 
 def month_of(day: date) -> str:
     return f"{day:%Y-%m}"
-
-
-# OLD
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-def add_lines(db: sqlite3.Connection, job: str, run: int, price: float | None, lines: Mapping[Heading, Line]) -> None:
-    """Add to today's lines of this run."""
-    sums = ", ".join(f"{column} = {column} + excluded.{column}" for column in Line.__struct_fields__)
-    day = now().date().isoformat()
-    db.executemany(
-        f"INSERT INTO ledger VALUES ({','.join('?' * 15)}) "
-        f"ON CONFLICT (job, day, run, basis, purpose, model, questions) DO UPDATE SET {sums}",
-        [(job, day, run, *heading, price, *structs.astuple(line)) for heading, line in lines.items()],
-    )
-
-
-def release_hold(db: sqlite3.Connection, job: str, run: int, *, since_day: str) -> None:
-    db.execute("DELETE FROM ledger WHERE job = ? AND day >= ? AND run = ? AND basis = 'held'", (job, since_day, run))
-
-
-def budget_used(db: sqlite3.Connection, job: str, run: int | None) -> dict[str, float]:
-    """Dollars that count against each cap now, by the cap's key. Holds count too."""
-    today = now().date()
-    run_usd, day_usd, month_usd = db.execute(
-        """SELECT total(charged_usd * (run IS :run)), total(charged_usd * (day = :day)),
-                  total(charged_usd * (day >= :month))
-           FROM ledger
-           WHERE job = :job
-             AND day >= min(:month, coalesce((SELECT substr(started, 1, 10) FROM runs WHERE id = :run), :month))""",
-        {"job": job, "run": run, "day": today.isoformat(), "month": today.replace(day=1).isoformat()},
-    ).fetchone()
-    return {"run_usd": run_usd, "day_usd": day_usd, "month_usd": month_usd}

@@ -117,7 +117,7 @@ class Store:
         now, token = self._clock.utc(), token_hex(16)
         await self._write(batches.index_leftovers)
         start = await self._write(
-            lambda db: runs.enter_run(
+            lambda db: runs.start_run(
                 db, job, kind, now, token=token, provider=provider, target=refresh_target, refresh=refresh
             )
         )
@@ -154,7 +154,7 @@ class Store:
     async def end_run(self, run: int, outcome: str, summary_json: str | bytes, refresh_done: bool) -> None:
         summary = summary_json.decode() if isinstance(summary_json, bytes) else summary_json
         refreshed = self._refresh_targets[run] if refresh_done else None
-        await self._write(lambda db: runs.close_run(db, run, outcome, summary, refreshed=refreshed))
+        await self._write(lambda db: runs.end_run(db, run, outcome, summary, refreshed=refreshed))
 
     # Locks
 

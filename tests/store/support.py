@@ -15,7 +15,8 @@ from pipeline.cli.main import app
 from pipeline.clock import Clock
 from pipeline.errors import PipelineError
 from pipeline.job.loading import build_job
-from pipeline.store import Commit, Field, Form, Heading, Hold, Line, Records, Scope, digest_state, refresh_target
+from pipeline.store import Commit, Field, Form, Heading, Hold, Line, Records, Scope, refresh_target
+from pipeline.tables.states import digest_state
 from tests.harness import QUESTIONS
 
 NIGHT = datetime(2026, 3, 15, 2, tzinfo=UTC)
