@@ -6,7 +6,7 @@ from statistics import mean
 import pyarrow.parquet as pq
 
 from .contenders import OUTPUT, Jevpipe
-from .harness import serve, show, speedup, target
+from .harness import serve, show, target
 from .sections import PUBLISHED_LIMITS, both_ways, describe, fell_back
 
 LABEL_COLUMNS = {"urgent": "urgent", "team": "team", "frustration": "frustration_level"}
@@ -34,10 +34,12 @@ def auto(bench):
         runs = pool.map(measure, contenders, sources)
         figures = {contender.name: show(contender.name, each) for contender, each in zip(contenders, runs, strict=True)}
     baselines = [figures[contender.name] for contender in unpacked]
-    fastest = max(baselines, key=lambda each: each.rows_per_s)
+    # Start-up weighs more on the shorter runs, so they are credited with no less than the whole limit.
+    unpacked_rows_per_s = max(PUBLISHED_LIMITS["requests_per_second"], *(each.rows_per_s for each in baselines))
     for contender in packed:
         ours = figures[contender.name]
-        speedup(f"{contender.name}: against the fastest unpacked", ours, fastest, 3)
+        gain = ours.rows_per_s / unpacked_rows_per_s
+        target(f"{contender.name}: against {unpacked_rows_per_s:.0f} rows/s unpacked", gain, "{:.2f}x", least=3)
         share = ours.tokens_per_row / baselines[0].tokens_per_row
         target(f"{contender.name}: tokens a row, of unpacked", share, "{:.1%}", most=0.9)
 
