@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,20 +23,6 @@ class Request(Struct, frozen=True, gc=False):
     states: tuple[bytes, ...]
     questions: tuple[str, ...]
     layout: Layout = "none"
-
-
-class Reply(Struct, frozen=True, gc=False):
-    """What a request bought. Usage and cost are None when the provider does not say."""
-
-    answers: list[list[float]]
-    """For each state, the numbers of its answers end to end, as `pipeline.questions` lays them out."""
-    faults: dict[int, str]
-    """By state index, why some of its answers are missing."""
-    model: str
-    request_id: str | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
 
 
 class Replies(Struct, frozen=True):
@@ -109,9 +94,6 @@ class Provider(ABC):
     async def open(self, *, threads: int | None = None) -> None:
         """Get ready to answer, on at most `threads` cores (None: all). Raises JobError or RunStopped."""
 
-    async def ask(self, request: Request) -> Reply:
-        raise NotImplementedError
-
     def learn(self, examples: Examples) -> None:  # noqa: B027
         """Take the job's examples, before anything else is asked of it. Must be quick, since `plan` calls it too."""
 
@@ -119,14 +101,12 @@ class Provider(ABC):
         """What it takes once a run, for a provider that gives its `effort`."""
         return None
 
+    @abstractmethod
     async def send(self, request: Request) -> Any:
         """Make one attempt, and return what landed, for `read`. Many calls may be open at once.
 
         Raises a CallError or RunStopped.
         """
-        reply = await self.ask(request)
-        usage = [nan if each is None else each for each in (reply.input_tokens, reply.output_tokens, reply.cost_usd)]
-        return Replies(np.array(reply.answers), reply.faults, {}, [reply.model], [reply.request_id], np.array([usage]))
 
     def read(self, requests: Sequence[Request], landed: Sequence[Any]) -> Replies:
         """Decode and check what `send` returned for requests of the same questions and layout. Never raises."""

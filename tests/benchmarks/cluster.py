@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from pipeline.providers.local.files import DEFAULT_MODEL, ModelFiles
-from tests.engine.test_cluster import Fleet
+from tests.engine.cluster.test_cluster import Fleet
 
 from . import workload
 from .contenders import OUTPUT, Ours

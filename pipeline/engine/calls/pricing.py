@@ -17,6 +17,7 @@ _FIRST_MARGIN = 2.0
 _MARGIN = 1.05
 _POSSIBLE_TOKENS_FACTOR = 4  # for each question, since some servers read the state once for each
 _POSSIBLE_USD_PER_TOKEN = 1e-4  # $100 a million, over 2,000 times Jev's price
+_ALWAYS_POSSIBLE_USD = 1.0
 
 
 class Bills(NamedTuple):
@@ -78,7 +79,8 @@ class Pricing:
             return usage.T
         input_tokens, output_tokens, reported_usd = usage.T
         possible_tokens = _POSSIBLE_TOKENS_FACTOR * questions * most_tokens
-        possible_usd = most_tokens * np.fmax(_POSSIBLE_USD_PER_TOKEN, questions * self._list_usd_per_token)
+        usd_per_token = np.fmax(_POSSIBLE_USD_PER_TOKEN, questions * self._list_usd_per_token)
+        possible_usd = np.maximum(most_tokens * usd_per_token, _ALWAYS_POSSIBLE_USD)
         is_impossible = (input_tokens > possible_tokens) | (reported_usd > possible_usd)
         believed = np.where(is_impossible, nan, usage.T)
         believed[1, output_tokens > possible_tokens] = nan  # output is free, so the rest of the bill stands

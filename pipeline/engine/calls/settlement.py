@@ -147,7 +147,7 @@ class Settlement:
         estimates = size.tokens + size.copies * state_tokens + REQUEST_TOKENS / counts[pack_of]
         shares = estimates / np.bincount(pack_of, estimates)[pack_of]
         # Rounding where a row's stretch of the pack ends, and not its length, keeps the sum.
-        ends = np.cumsum(shares) - pack_of
+        ends = (np.cumsum(shares) - pack_of).round(9)  # without the last digits, which depend on the packs before
         starts = np.where(np.diff(pack_of, prepend=-1) > 0, 0, np.roll(ends, 1))
         tokens = usage[pack_of, :2]
         whole_tokens = np.round(tokens * ends[:, None]) - np.round(tokens * starts[:, None])
