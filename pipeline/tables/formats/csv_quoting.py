@@ -23,7 +23,9 @@ class Quoting:
     def is_in_doubt(self, text: str) -> bool:
         if self._is_settled or self.dialect.quote not in text:
             return False
-        return self._may_be_unquoted or f"\\{self.dialect.quote}" in text or "\\\\" in text
+        if self._may_be_unquoted:
+            return True
+        return "\\" in text and any(f"\\{escaped}" in text for escaped in (self.dialect.quote, "\\"))
 
     def settle(self, start: int) -> None:
         """Choose the dialect in which the fewest rows from `start` on are faulty; the standard one in a tie."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from math import ceil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -64,13 +65,18 @@ def _check(place: Location, chunk: pq.ColumnChunkMetaData, decoded_bytes: int, l
 
 def _longest_entry(file: pq.ParquetFile, group: int, leaf: int) -> int:
     """Arrow hands over the whole dictionary page with the first row that has a value."""
-    import pyarrow.compute as pc
-
     for rows in file.reader.iter_batches(64, [group], column_indices=[leaf], use_threads=False):
         for array in arrays.leaves(rows.column(0)):
             if isinstance(array, pa.DictionaryArray) and len(array.dictionary):
-                return int(pc.max(pc.binary_length(array.dictionary)).as_py() or 0)
+                return _longest(array.dictionary)
             if not isinstance(array, pa.DictionaryArray):  # an extension type; no entry is longer than all pages
                 return int(file.metadata.row_group(group).column(leaf).total_uncompressed_size)
         file.reader.set_batch_size(MAX_BATCH_ROWS)
     return 0
+
+
+def _longest(entries: pa.Array) -> int:
+    """From the offsets, since importing Arrow's kernels takes longer than reading a small file."""
+    if entries.type not in (pa.string(), pa.binary()):
+        entries = entries.cast(pa.binary())
+    return int(np.diff(np.frombuffer(entries.buffers()[1], np.int32, entries.offset + len(entries) + 1)).max())

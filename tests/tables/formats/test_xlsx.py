@@ -168,3 +168,15 @@ def test_a_damaged_or_swollen_workbook_is_refused(tmp_path, part, content, messa
             new.writestr(name, content if name == part else old.read(name))
     with pytest.raises(JobError, match=message):
         read(tmp_path / "in.xlsx")
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "json"])
+def test_the_output_evaluates_as_parquet_does(project, ending):
+    rows = [(f"Order {number} is late", number % 3 == 0) for number in range(12)]
+    workbook(project.folder / "in.xlsx", ("text", "truth"), *rows)
+    said = []
+    for output in ["out.parquet", f"out.{ending}"]:
+        run(project, "in.xlsx", output, gold={"urgent": "truth"})
+        said.append(invoke("evaluate", project.job).stdout.replace(output, ""))
+    assert said[0] == said[1]
+    assert "urgent" in said[0]

@@ -114,3 +114,11 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(JobError, match=r"is a Delta table.*`delta` extra"):
         read(tmp_path)
+
+
+def test_a_later_run_labels_only_the_tables_new_files(project):
+    write_deltalake(path := project.folder / "table", ROWS, partition_by=["day"])
+    run(project, "table", "out/")
+    write_deltalake(path, ROWS.slice(2), mode="append")
+    summary = run(project, "table", "out/")[0]
+    assert (summary.rows, summary.files_labeled, summary.files_unchanged) == (4, 1, 2)
