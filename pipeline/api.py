@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from numbers import Integral
+from pathlib import Path
 from typing import Any, TypeGuard, TypeVar, cast
 
 from pipeline.display import Evaluations
@@ -16,12 +17,14 @@ from pipeline.engine.prepare import Options
 from pipeline.engine.run import run_job, run_job_async
 from pipeline.engine.summary import Progress, Summary
 from pipeline.errors import JobError
-from pipeline.job.loading import StrPath, build_job, load_job
+from pipeline.job.input import Input
+from pipeline.job.loading import StrPath, build_job, load_job, locate
 from pipeline.job.schema import Job
 from pipeline.job.slips import slips
 from pipeline.progress import table_progress
 from pipeline.questions import Boolean, Choice, Question, Score, Tags
 from pipeline.tables.frames import Frame, labeled_source, sample_of
+from pipeline.tables.sources import open_input
 
 __all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "Tags", "alabel", "evaluate", "label", "plan", "run"]
 
@@ -122,15 +125,19 @@ def evaluate(job: Any, **keys: Any) -> Evaluations:
 
     if _is_path(job):
         return Evaluations(evaluation.evaluate(job, **keys))
-    settings = {key: keys.pop(key) for key in list(keys) if key in Job.model_fields}
+    settings = {key: keys[key] for key in keys.keys() & Job.model_fields.keys() - _ONLY_FOR_RUNNING}
+    options = {key: keys[key] for key in keys.keys() - settings.keys() - _ONLY_FOR_RUNNING}
     has_state = settings.get("state") is not None
-    # A job needs these two, and an evaluation reads neither.
+    # A job needs a provider and a state, and the figures need neither.
     stand_ins = {"provider": "local"} if has_state else {"provider": "local", "state": _IN_MEMORY}
     loaded = _table_job(settings | stand_ins)
-    other = keys.pop("against", None)
-    against = None if other is None else labeled_source(other, loaded)
-    table = labeled_source(job, loaded)
-    return Evaluations(evaluation.evaluate_table(loaded, table, against=against, has_state=has_state, **keys))
+    other = options.pop("against", None)
+    if _is_path(other):
+        options["against"] = open_input(Input(path=locate(other, Path.cwd())))
+    elif other is not None:
+        options["against"] = labeled_source(other, loaded, is_compared=True)
+    table = labeled_source(job, loaded, is_compared=other is not None)
+    return Evaluations(evaluation.evaluate_table(loaded, table, has_state=has_state, **options))
 
 
 @contextmanager
@@ -160,14 +167,18 @@ def _labeling(
         yield job, frame, Options(frame=frame, offline=offline, refresh=refresh, cluster=cluster, on_progress=report)
 
 
-def _open_job(file: StrPath, *, input: Any = None, **overrides: Any) -> tuple[Job, Any]:
+def _open_job(file: object, *, input: Any = None, **overrides: Any) -> tuple[Job, Any]:
     """The job, and its input if that is an Arrow stream."""
+    if not _is_path(file):
+        raise JobError("`run` takes the path of a job file. Give a table as its `input`, or to `label`.")
     if input is None or _is_path(input):
         return load_job(file, input=input, **overrides), None
     return load_job(file, input=_IN_MEMORY, **overrides), input
 
 
 def _open_table(table: Any, sample: int | None, keys: Mapping[str, Any]) -> tuple[Job, Frame]:
+    if _is_path(table):
+        raise JobError("`label` takes a table. Read the file first, or label it with `run` and a job file.")
     job = _table_job(keys)
     return job, Frame(sample_of(table, sample) if sample else table, job)
 

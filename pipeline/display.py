@@ -11,7 +11,9 @@ from pipeline.errors import printable
 from pipeline.units import dollars, duration
 
 _ALWAYS_SHOWN = {"rows", "requests", "cost_usd"}
-_ROWS_SHOWN = 50
+_HEADLINE = ("type", "rows", "accuracy", "accuracy_low", "accuracy_high", "baseline", "micro_f1", "macro_f1")
+_LABELS_IN_MATRIX = 20
+_ROWS_SHOWN = 100
 _REQUEST_CHARS = 4000
 _TEXT_CHARS = 500
 
@@ -20,19 +22,36 @@ class Evaluations(dict[str, dict[str, Any]]):
     """Each question's figures. A plain dict, which a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
-        headlines = {name: _scalars(figures) for name, figures in self.items()}
-        parts = [_grid(headlines, "question")]
+        parts = [_grid({name: _headline(figures) for name, figures in self.items()}, "question")]
         for name, figures in self.items():
-            details = {key: value for key, value in figures.items() if key not in headlines[name] and key != "labels"}
-            parts.append(_folded(name, _fields(details)))
+            details = {key: value for key, value in figures.items() if key not in ("labels", "confusion")}
+            parts.append(_folded(name, _fields(details) + _confusion(figures)))
         return _block("Evaluation", parts)
+
+
+def _headline(figures: Mapping[str, Any]) -> dict[str, Any]:
+    line = {key: figures[key] for key in _HEADLINE if figures[key] is not None}
+    if against := figures["against"]:
+        line["moved_rows"] = against["moved_rows"]
+        if paired := against["paired"]:
+            line |= {key: paired[key] for key in ("other_accuracy", "difference", "p_value")}
+    return line
+
+
+def _confusion(figures: Mapping[str, Any]) -> str:
+    labels, matrix = figures["labels"], figures["confusion"]
+    if not 0 < len(matrix) <= _LABELS_IN_MATRIX:
+        return ""
+    rows = {gold: dict(zip(labels, counts, strict=True)) for gold, counts in zip(labels, matrix, strict=True)}
+    return _grid(rows, "gold, by answer")
 
 
 def record_html(record: msgspec.Struct) -> str:
     """A plan or a summary as a table of the fields that have something to say."""
     fields = msgspec.to_builtins(record)
     request = fields.pop("example_request", None)
-    parts = [_fields({key: value for key, value in fields.items() if value or key in _ALWAYS_SHOWN})]
+    parts = [f"<p><b>Warning:</b> {_text(warning)}</p>" for warning in fields.pop("warnings")]
+    parts += [_fields({key: value for key, value in fields.items() if value or key in _ALWAYS_SHOWN})]
     if request is not None:
         text = json.dumps(request, indent=2, ensure_ascii=False)
         shown = text if len(text) <= _REQUEST_CHARS else text[:_REQUEST_CHARS] + "\n…"
@@ -78,8 +97,7 @@ def _cell(key: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         if value and all(isinstance(item, dict) for item in value):
             return _grid({str(number): item for number, item in enumerate(value, 1)})
-        between = ", " if all(isinstance(item, int | float) for item in value) else "<br>"
-        return between.join(_cell(key, item) for item in value[:_ROWS_SHOWN]) + (" …" if value[_ROWS_SHOWN:] else "")
+        return "<br>".join(_cell(key, item) for item in value[:_ROWS_SHOWN]) + (" …" if value[_ROWS_SHOWN:] else "")
     return _text(_figure(key, value))
 
 
@@ -99,10 +117,6 @@ def _figure(key: str, value: Any) -> str:
     if isinstance(value, float):
         return duration(value) if key == "seconds" else f"{value:.3f}"
     return f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def _scalars(figures: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in figures.items() if isinstance(value, str | int | float)}
 
 
 def _text(text: object) -> str:

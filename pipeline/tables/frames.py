@@ -10,7 +10,8 @@ import pyarrow as pa
 from pipeline.errors import JobError, printable
 from pipeline.job.schema import Job
 from pipeline.tables.batches import split, view_free_schema, without_views
-from pipeline.tables.kinds import kind_of
+from pipeline.tables.kinds import TableKind, kind_of
+from pipeline.tables.labels.cells import is_plain
 from pipeline.tables.labels.columns import label_schema, question_schema, usage_column
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.sampling import Sample
@@ -20,6 +21,7 @@ from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import encode_states
 
 _ROWS_AT_A_TIME = 1 << 14
+_UNREADABLE = (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError)
 
 
 class TableSource(Source):
@@ -34,7 +36,7 @@ class TableSource(Source):
             read = readers.get(loose(name))
             try:
                 columns.append(read(place) if read else unread)
-            except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError) as error:
+            except _UNREADABLE as error:
                 raise JobError(
                     f"The column {name!r} holds a value that is not text or JSON ({printable(str(error))}). "
                     "Mend or convert it first."
@@ -115,8 +117,22 @@ def sample_of(table: Any, rows: int) -> Any:
     return kind.take(np.concatenate([np.empty(0, np.int64), *chosen]))
 
 
-def labeled_source(table: Any, job: Job) -> Source:
-    """A labeled table, of which the job's answers, usage columns, gold and state are read."""
+def labeled_source(table: Any, job: Job, *, is_compared: bool) -> Source:
+    """A labeled table, of which the job's answers, usage columns, gold and state are read.
+
+    For a comparison, so are its columns of text and whole numbers: they prove that two tables hold the same rows.
+    """
+    kind = kind_of(table)
     starts = (*(f"{name}_" for name in job.questions), job.output.prefix)
-    labels = [name for name in kind_of(table).names if name in job.questions or name.startswith(starts)]
-    return TableSource(table, job.state_fields.values(), [*labels, *(gold.column for gold in job.gold.values())])
+    read = [name for name in kind.names if name in job.questions or name.startswith(starts)]
+    read += [gold.column for gold in job.gold.values()]
+    if is_compared:
+        read += [name for place, name in enumerate(kind.names) if name not in read and _is_plain(kind, place)]
+    return TableSource(table, job.state_fields.values(), read)
+
+
+def _is_plain(kind: TableKind, place: int) -> bool:
+    try:
+        return kind.names.count(kind.names[place]) == 1 and is_plain(kind.column(place).type)
+    except _UNREADABLE:
+        return False

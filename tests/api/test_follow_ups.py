@@ -54,8 +54,8 @@ def correct(project, labels):
     sheet = pd.read_excel(project.folder / "sheet.xlsx", dtype=str)
     for name, by_text in labels.items():
         sheet[name + RIGHT_LABEL] = sheet["state"].map(by_text)
-    sheet.to_csv(project.folder / "sheet.csv", index=False)
-    project.set(corrections="sheet.csv")
+    sheet.to_excel(project.folder / "sheet.xlsx", index=False)
+    project.set(corrections="sheet.xlsx")
 
 
 @pytest.fixture

@@ -160,6 +160,24 @@ def test_gold_that_names_nothing_is_an_error(sim, keys, gold):
             pipeline.evaluate(pipeline.label(frame, **keys), questions=QUESTIONS, gold=wrong)
 
 
+def test_a_comparison_needs_the_same_rows_in_the_same_order_even_without_a_state(keys, build, tmp_path):
+    labeled = pipeline.label(build(tickets(10)), **keys)
+    backwards = pipeline.label(build({name: values[::-1] for name, values in tickets(10).items()}), **keys)
+    judged = {"questions": QUESTIONS, "gold": {"team": "true_team"}}
+    pd.DataFrame(records(labeled)).to_parquet(tmp_path / "saved.parquet")
+    for same in (labeled, tmp_path / "saved.parquet"):
+        assert pipeline.evaluate(labeled, **judged, against=same)["team"]["against"]["moved_rows"] == 0
+    with pytest.raises(pipeline.JobError, match="differs in row 1"):
+        pipeline.evaluate(labeled, **judged, against=backwards)
+
+
+def test_one_set_of_keywords_serves_plan_label_and_evaluate(keys):
+    keys |= {"gold": {"team": "true_team"}, "progress": False, "budget": {"run_usd": 1}, "output": {"prefix": "my_"}}
+    frame = pd.DataFrame(tickets(4))
+    assert pipeline.plan(frame, **keys).requests == 4
+    assert pipeline.evaluate(pipeline.label(frame, **keys), **keys)["team"]["accuracy"] == 1
+
+
 def test_labeling_an_arrow_table_loads_neither_polars_nor_datasets(keys):
     code = f"""if True:
         import sys, pyarrow, pipeline
