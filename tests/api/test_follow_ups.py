@@ -160,21 +160,26 @@ def test_corrections_count_and_a_corrected_follow_up_that_no_longer_applies_is_n
     assert {value for name, value in row.items() if name.startswith("refund")} == {None}
 
 
-def test_a_row_whose_earlier_question_failed_is_failed_until_it_is_corrected(job):
-    job.run()
-    correct(job, {"team": {TEXTS[0]: "billing"}})
+@pytest.mark.parametrize("fault", ["refusal", "malformed", "too_long"])
+def test_a_row_whose_earlier_question_failed_is_failed_until_it_is_corrected(job, fault):
+    job.use("openrouter").run()
+    correct(job, {"team": {TEXTS[0]: "billing", TEXTS[1]: "sales"}})
 
-    def refuse_team(call):
-        is_team = TEAM["instructions"] in str(call.body)
-        if is_team and call.body["state"] in TEXTS[:2]:
-            return 400, {}, {"detail": {"error_type": "max_tokens_exceeded"}}
-        return None
+    def fail_team(call):
+        if call.body["state"] not in TEXTS[:3] or "team" not in call.body["questions"]:
+            return None
+        if fault == "too_long":
+            return 413, {}, {"error": {"code": 413, "message": "Request too large"}}
+        return {"edit": lambda reply: reply["answers"].update(team={"type": fault})}
 
-    job.sim.configure(script=refuse_team)
-    job.set(store="another-store").run(new_store=True)
-    corrected, failed = job.labeled()[:2]
-    assert (failed["jev_status"], failed["team"], failed["refund"]) == ("failed", None, None)
-    assert (corrected["team"], corrected["refund_probability"]) == ("billing", probability(TEXTS[0], REFUND))
+    job.sim.configure(script=fail_team)
+    job.set(store="another-store", corrections=None).run(new_store=True)
+    assert [(row["jev_status"], row["refund"]) for row in job.labeled()[:3]] == [("failed", None)] * 3
+    job.set(corrections="sheet.xlsx").run()
+    joins, stays_out, uncorrected = job.labeled()[:3]
+    assert (joins["team"], joins["refund_probability"]) == ("billing", probability(TEXTS[0], REFUND))
+    assert (stays_out["team"], stays_out["refund"], uncorrected["refund"]) == ("sales", None, None)
+    assert [row["jev_status"] for row in (joins, stays_out, uncorrected)] == ["ok", "ok", "failed"]
 
 
 @pytest.mark.parametrize(
