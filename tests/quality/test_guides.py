@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pyarrow.csv as pa_csv
 import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
@@ -82,7 +83,7 @@ def test_tag_a_dataset():
 def test_judge_a_models_outputs(capsys):
     list(follow("guides/judge.md", "judge.yaml", starts_with_the_job=True))
     assert "% correct, helpfulness" in capsys.readouterr().out
-    assert Path("out/judge-mistakes.csv").read_text().startswith("row,mistake_question,gold,answer,")
+    assert {"question", "reply", "gold", "answer"} <= set(pa_csv.read_csv("out/judge-mistakes.csv").column_names)
 
 
 def test_tune_a_question(sim):

@@ -12,7 +12,9 @@ from pipeline.quality.agreement import Agreement
 from pipeline.quality.classes import ClassScores
 from pipeline.quality.comparison import Comparison
 from pipeline.quality.metrics import Evaluation
+from pipeline.quality.mistakes import Confused
 from pipeline.quality.tuning import Threshold
+from pipeline.questions.tags import NO_TAGS
 from pipeline.units import percent
 
 if TYPE_CHECKING:  # it imports openpyxl
@@ -65,7 +67,7 @@ def _lines(each: Evaluation) -> Lines:
     if each.brier is not None and each.calibration_error is not None:
         yield "Calibration", f"Brier score {each.brier:.3f}, expected error {each.calibration_error:.3f}"
     if pairs := each.worst_pairs[:_SHOWN]:
-        yield "Confused", ", ".join(f"{_short(p.gold)} taken for {_short(p.answer)} {p.rows:,}" for p in pairs)
+        yield "Confused", ", ".join(f"{_confusion(pair)} {pair.rows:,}" for pair in pairs)
     if each.confusion:  # a tag's is in its line of the table
         yield from (("Threshold", _advice(threshold)) for threshold in each.thresholds.values())
     if each.reviewers:
@@ -87,6 +89,14 @@ def _gold_lines(each: Evaluation) -> Lines:
         pairs = [f"{_short(cell) or 'blank'} = {_short(label)}" for cell, label in each.mapping.items()]
         more = f", and {len(pairs) - _MAPPED_SHOWN:,} more in --json" if pairs[_MAPPED_SHOWN:] else ""
         yield "Read as", ", ".join(pairs[:_MAPPED_SHOWN]) + more
+
+
+def _confusion(pair: Confused) -> str:
+    if pair.answer == NO_TAGS:
+        return f"{_short(pair.gold)} missed"
+    if pair.gold == NO_TAGS:
+        return f"{_short(pair.answer)} wrongly given"
+    return f"{_short(pair.gold)} taken for {_short(pair.answer)}"
 
 
 def _advice(threshold: Threshold) -> str:

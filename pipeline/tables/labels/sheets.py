@@ -105,10 +105,6 @@ def read_sheet(job: Job, place: Location) -> Sheet:
     return Sheet(place, rows, reviewer, has_cut_hashes=MADE_FOR not in book.facts or HAS_CUT_HASHES in book.facts)
 
 
-def read_review(job: Job, place: Location) -> list[Reviewed]:
-    return read_sheet(job, place).rows
-
-
 class _RowReader:
     def __init__(self, job: Job) -> None:
         self.problems: list[str] = []
