@@ -42,10 +42,6 @@ def input_format_name(place: Location, name: str | None) -> str:
     )
 
 
-def input_format(place: Location, name: str | None) -> Format:
-    return FORMATS[input_format_name(place, name)]
-
-
 def output_format(place: Location) -> Format:
     found = ENDINGS.get(place.ending)
     if found is None or (place.compression and not found.is_text):
