@@ -23,7 +23,7 @@ from pipeline.job.schema import Job
 from pipeline.job.slips import slips
 from pipeline.progress import table_progress
 from pipeline.questions import Boolean, Choice, Question, Score, Tags
-from pipeline.tables.frames import Frame, labeled_source, sample_of
+from pipeline.tables.frames import Frame, labeled_source, sample_of, with_examples
 from pipeline.tables.sources import open_input
 
 __all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "Tags", "alabel", "evaluate", "label", "plan", "run"]
@@ -121,7 +121,7 @@ def evaluate(job: Any, **keys: Any) -> Evaluations:
     Give a job file with the command's options, or a labeled table with its `questions` and `gold`.
     `against` is another output, or table, for the same rows.
     """
-    from pipeline.quality import evaluation
+    from pipeline.quality import evaluation  # late: a plain run needs none of it
 
     if _is_path(job):
         return Evaluations(evaluation.evaluate(job, **keys))
@@ -157,7 +157,7 @@ def _labeling(
     job, frame = _open_table(table, sample, keys)
     for slip in slips(job, frame.schema):
         warnings.warn(slip, stacklevel=4)
-    with closing(table_progress(is_wanted=progress)) as bar:
+    with closing(table_progress(frame.rows_estimate or 0, is_wanted=progress)) as bar:
 
         def report(latest: Progress) -> None:
             bar.show(latest)
@@ -187,7 +187,11 @@ def _table_job(keys: Mapping[str, Any]) -> Job:
     output = keys.get("output") or {}
     if "input" in keys or not isinstance(output, dict) or "path" in output:
         raise JobError("A table takes no `input` or `output` path. For files, use `run` with a job file.")
-    return build_job({**keys, "input": _IN_MEMORY, "output": {**output, "path": _IN_MEMORY}})
+    keys = {**keys, "input": _IN_MEMORY, "output": {**output, "path": _IN_MEMORY}}
+    examples = keys.get("examples")
+    if examples is None or _is_path(examples):
+        return build_job(keys)
+    return with_examples(build_job(keys | {"examples": None}), examples)
 
 
 def _is_path(value: object) -> TypeGuard[StrPath]:

@@ -18,10 +18,10 @@ COUNTS = "{n:,}/{total:,} rows, {rate_noinv_fmt}, {remaining} left{postfix}"
 class ProgressBar:
     """A widget in a notebook that has ipywidgets, and a line of text anywhere else. `options` are tqdm's."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, total: int = 1, **options: Any) -> None:
         bar_format = "{l_bar}{bar}| " + COUNTS
         self._bar = tqdm(
-            total=1, unit=" rows", bar_format=bar_format, miniters=0, smoothing=0.1, dynamic_ncols=True, **options
+            total=total, unit=" rows", bar_format=bar_format, miniters=0, smoothing=0.1, dynamic_ncols=True, **options
         )
 
     @property
@@ -38,12 +38,14 @@ class ProgressBar:
         self._bar.close()
 
 
-def table_progress(*, is_wanted: bool) -> ProgressBar:
-    """The bar of `label`. In a log, it waits until the work proves slow, and is drawn less often."""
-    if not is_wanted or sys.stderr is None:
+def table_progress(rows: int, *, is_wanted: bool) -> ProgressBar:
+    """The bar of `label`. A widget takes its length when it is made, so the rows are given here."""
+    if not (is_wanted and rows) or sys.stderr is None:
         return ProgressBar(disable=True)
-    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return ProgressBar() if is_watched else ProgressBar(delay=1, mininterval=1)
+    if "ipykernel" in sys.modules or sys.stderr.isatty():
+        return ProgressBar(rows)
+    # In a log, it waits until the work proves slow, and is drawn less often.
+    return ProgressBar(rows, delay=1, mininterval=1)
 
 
 def expected_rows(progress: Progress) -> int:

@@ -1,5 +1,8 @@
 """A table in memory, as a source and a sink."""
 
+import os
+import tempfile
+import weakref
 from collections.abc import Collection, Iterator
 from hashlib import sha256
 from typing import Any
@@ -115,6 +118,24 @@ def sample_of(table: Any, rows: int) -> Any:
     numbers = TableSource(pa.table({"row": np.arange(len(table))}), ["row"])
     chosen = [chunk.rows["row"].to_numpy() for chunk in Sample(numbers, rows).chunks(_ROWS_AT_A_TIME)]
     return kind.take(np.concatenate([np.empty(0, np.int64), *chosen]))
+
+
+def with_examples(job: Job, examples: Any) -> Job:
+    """The job with a table in memory as its `examples`, in a temporary file that lasts as long as the job."""
+    import pyarrow.parquet as pq
+
+    try:
+        source = TableSource(examples, job.state_fields.values(), [gold.column for gold in job.gold.values()])
+    except JobError as error:
+        raise JobError(f"`examples`: {error}") from None
+    folder = tempfile.TemporaryDirectory()
+    file = os.path.join(folder.name, "examples.parquet")
+    with pq.ParquetWriter(file, source.schema) as writer:
+        for chunk in source.chunks(_ROWS_AT_A_TIME):
+            writer.write_batch(chunk.rows)
+    taught = job.model_copy(update={"examples": file})
+    weakref.finalize(taught, folder.cleanup)
+    return taught
 
 
 def labeled_source(table: Any, job: Job, *, is_compared: bool) -> Source:

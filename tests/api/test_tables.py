@@ -178,6 +178,12 @@ def test_one_set_of_keywords_serves_plan_label_and_evaluate(keys):
     assert pipeline.evaluate(pipeline.label(frame, **keys), **keys)["team"]["accuracy"] == 1
 
 
+def test_examples_may_be_a_table_and_are_left_out_of_an_evaluation(keys, build):
+    labeled = pipeline.label(build(tickets(10)), **keys)
+    figures = pipeline.evaluate(labeled, **keys, gold={"team": "true_team"}, examples=build(tickets(4)))["team"]
+    assert (figures["rows"], figures["examples"]) == (6, 4)
+
+
 def test_labeling_an_arrow_table_loads_neither_polars_nor_datasets(keys):
     code = f"""if True:
         import sys, pyarrow, pipeline
