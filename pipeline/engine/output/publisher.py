@@ -68,6 +68,8 @@ class Output:
             opening = open_target(job, source, schema, made, sample=sample, refresh=refresh, hold=hold)
             self._target = self._stack.enter_context(opening)
         self.recorded_store = self._target.recorded_store
+        self.unchanged = self._target.unchanged
+        """The rows of the files that are left alone."""
         self.source = self._target.source
         """The rows left to label, in order."""
         is_folder = isinstance(self._target, FolderTarget)

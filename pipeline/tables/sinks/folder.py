@@ -43,7 +43,6 @@ class _Folder(Target):
         super().__init__(str(place))
         self.job, self.place = job, place
         self.made = structs.replace(made, input=input_spellings(job, source.root, place))
-        spare_inputs(source, [place / file.name for file in source.files])
         self.source = self._whole_source = source
         self._inputs = {file.name: file for file in source.files}
         self._fingerprints = {file.name: file.fingerprint for file in source.files} or {_UNNAMED: ""}
@@ -51,6 +50,7 @@ class _Folder(Target):
         stored = [field for field in schema if field.name not in source.partition_columns]
         self._schema = pa.schema(stored, schema.metadata)
         self._files = FolderFiles(place, self._fingerprints)
+        spare_inputs(source, [place / name for name in self._inputs if name not in self._files.manifest.files])
         self.recorded_store = self._files.manifest.stores.get(job.name)
 
     def hold(self, tables: StagedTables) -> None:
@@ -144,6 +144,7 @@ class FolderTarget(_Folder):
         self._unpublished = dict.fromkeys(self.parts)
         self._is_announced = False
         due = [name for part in self.parts for name in part.files]
+        spare_inputs(source, [place / name for name in due if name in mirror.own])
         if self._inputs:
             self.source = source.only([self._inputs[name] for name in due])
             for file in self.source.files:

@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 from msgspec import structs
@@ -111,13 +112,11 @@ class Mirror:
     def _leaving(self) -> list[str]:
         source, choice = self._source, self._job.output.when_input_gone
         listed = {*source.listed, *self._inputs}
-        spared = {file.place.identity for file in source.files}
         gone = [
             name
             for name, entry in self.own.items()
             if name not in listed and source.would_list(name)
-            if (self._files.place / name).identity not in spared
-            if _other_job(self._files.place / name, entry, self._made) is None
+            if entry.job is not None or self._is_own_from_first_release(name)
         ]
         if source.is_narrowed:
             covered = self._covered_partitions()
@@ -133,6 +132,15 @@ class Mirror:
         leaving |= self._leftovers([name for name in gone if name not in leaving])
         self.kept = [name for name in gone if name not in leaving]
         return sorted(leaving)
+
+    def _is_own_from_first_release(self, name: str) -> bool:
+        """Its manifest names neither job nor input, so the file may be another job's, or this one's input."""
+        place = self._files.place / name
+        return place.identity not in self._input_identities and _other_job(place, self.own[name], self._made) is None
+
+    @cached_property
+    def _input_identities(self) -> set[str]:
+        return {file.place.identity for file in self._source.files}
 
     def _covered_partitions(self) -> set[str]:
         """Those whose every input file is in this run. To name one labeled file is only to update it."""

@@ -97,6 +97,8 @@ class Target(ABC):
 
 
 def spare_inputs(source: Source, targets: Collection[Location]) -> None:
+    if not targets:  # resolving every path of a large lake is much of a quiet night
+        return
     inputs = {file.place.identity for file in source.files}
     if clash := next((target for target in targets if target.identity in inputs), None):
         raise JobError(f"The run would overwrite its input {clash}. Choose another `output`.")

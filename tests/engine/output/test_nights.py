@@ -2,8 +2,14 @@
 
 import os
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+from pipeline.engine.output import Output
+from pipeline.job.loading import load_job
+from pipeline.tables.labels.columns import label_schema
+from pipeline.tables.sources import open_source
 from tests.engine.output.lakes import TOO_LONG, rows_in, snapshot
 from tests.harness import QUESTIONS, wait_until
 
@@ -99,14 +105,48 @@ def test_a_partition_is_published_while_older_ones_still_wait(lake):
     assert lake.is_marked_done
 
 
-def test_partitions_published_before_packed_answers_were_retracted_are_published_again(lake):
-    lake.days(*range(10, 30), rows=400).set(packing="shared", limits={"concurrency": 2}).set_output(publish="each")
+def test_partitions_published_before_a_restart_are_published_again(lake):
+    """The engine restarts its output when it retracts packed answers."""
+    lake.days(1, 2).set_output(publish="each").run("--output", lake.project.folder / "all.parquet")
+    job = load_job(lake.project.job)
+    schema = label_schema(job)
+    [labels] = pq.read_table(lake.project.folder / "all.parquet").select(schema.names).slice(0, 3).to_batches()
 
-    def turn_bad(_):
-        if (lake.output / "dt=29").exists():
-            lake.sim.configure(packed_disagreement=0.6, script=None)
+    def open_output():
+        return Output(job, open_source(job), schema, recipe="", provider={})
 
-    lake.sim.configure(script=turn_bad)
-    summary = lake.set(questions={"urgent": QUESTIONS["urgent"]}).run().summary
-    assert summary["packing"]["unpacked_because"] and summary["files_labeled"] == 20
-    assert lake.project.assert_right(rows_in(lake.output)) == 8000
+    def write_all(output):
+        for chunk in output.source.chunks(100):
+            output.write(chunk, labels, np.ones(3, bool))
+
+    with open_output() as output:
+        write_all(output)
+        assert len(lake.tables) == 2
+        output.restart()
+        output.stopped()
+    with open_output() as output:
+        assert len(output.source.files) == 2
+        write_all(output)
+        output.restart()
+        write_all(output)
+        output.publish()
+        assert (output.facts()["rows"], output.facts()["files_labeled"], lake.is_marked_done) == (6, 2, True)
+    with open_output() as output:
+        assert not output.source.files
+
+
+def test_rows_without_an_answer_in_unchanged_files_are_not_called_reused(lake):
+    lake.write("dt=1/a.parquet", [*lake.fresh(2), "", TOO_LONG]).run(code=3)
+    assert lake.run(code=3).summary["reused"] == 2
+
+
+def test_reports_cover_the_unchanged_files_and_leave_out_expired_ones_after_a_rewording(lake):
+    for day in range(3):
+        lake.write(f"dt={day}/a.parquet", 4, truth=[True, False] * 2)
+    lake.set(questions={"urgent": QUESTIONS["urgent"]}, gold={"urgent": "truth"}).run()
+    lake.write("dt=3/a.parquet", 4, truth=[True, False] * 2).run()
+    assert lake.run(command="evaluate").summary["rows"] == 16
+    lake.expire("dt=0").set(questions={"urgent": QUESTIONS["urgent"] | {"instructions": "Is it not urgent?"}})
+    lake.run(command="evaluate", code=2)
+    lake.run()
+    assert lake.run(command="evaluate").summary["rows"] == 12
