@@ -1,5 +1,6 @@
 """One job as a page: its latest run, its output, and its recent spend."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 from pipeline.errors import JobError
@@ -20,19 +21,22 @@ _LOST_TEXT = "Row text is left out: the output does not carry it, and its rows c
 
 
 class CostedFindings(Findings):
-    def __init__(self, output: LabeledOutput, *, with_text: bool) -> None:
+    """Adds up the labels' cost in the same pass."""
+
+    def __init__(self, output: LabeledOutput, cost: LabelCost, *, with_text: bool) -> None:
         super().__init__(output, with_text=with_text)
-        self.cost = LabelCost(output)
+        self._cost = cost
 
     def add(self, batch: Batch) -> None:
         super().add(batch)
-        self.cost.add(batch, has_states=self.with_text)
+        self._cost.add(batch, has_states=self.with_text)
 
 
 class Reading(NamedTuple):
     """What the output holds, and `notices` of what could not be read."""
 
-    found: CostedFindings | None
+    found: Findings | None
+    cost: str | None
     quality: dict[str, Evaluation]
     notices: list[str]
 
@@ -51,7 +55,7 @@ def write_report(job: Job, path: str | None = None, *, with_text: bool = True, s
     except JobError as error:
         if history.latest is None or history.latest.has_published:
             raise
-        reading = Reading(None, {}, [str(error)])  # the run that stopped is still worth a page
+        reading = Reading(None, None, {}, [str(error)])  # the run that stopped is still worth a page
     about = {"job": job, "output": output.name, "is_sample": sample, "with_text": with_text}
     page = render("job.html", history=history, **about, **reading._asdict())
     return save(page.encode(), place, output=output)
@@ -67,15 +71,23 @@ def _read(output: LabeledOutput, *, sample: bool, with_text: bool) -> Reading:
 
 def _read_with_gold(output: LabeledOutput, *, sample: bool, with_text: bool) -> Reading:
     """It takes a second pass only if the gold is at fault."""
-    job, notices = output.job, list(output.notes)
-    found = CostedFindings(output, with_text=with_text)
     try:
-        if (job.gold or job.corrections) and (quality := evaluate_job(job, sample=sample, findings=found)):
-            return Reading(found, quality, notices)
+        return _read_once(output, sample=sample, with_text=with_text, with_gold=True)
     except JobError as error:  # a mistyped gold label must not cost the reader the rest of the page
         why = error if with_text else "`jev-pipeline evaluate` says why."  # the error may quote a row
-        notices.append(f"The answers are not compared with gold. {why}")
-    return Reading(CostedFindings(output, with_text=with_text).read(), {}, notices)
+        reading = _read_once(output, sample=sample, with_text=with_text, with_gold=False)
+        return reading._replace(notices=[f"The answers are not compared with gold. {why}", *reading.notices])
+
+
+def _read_once(output: LabeledOutput, *, sample: bool, with_text: bool, with_gold: bool) -> Reading:
+    job, quality = output.job, {}
+    with closing(LabelCost(output)) as cost:
+        found = CostedFindings(output, cost, with_text=with_text)
+        if with_gold and (job.gold or job.corrections):
+            quality = evaluate_job(job, sample=sample, findings=found)
+        if not quality:
+            found.read()
+        return Reading(found, cost.in_words(), quality, output.notes)
 
 
 def _beside(output: Location) -> Location:

@@ -15,6 +15,11 @@ def plain(words):
     return str(words).replace("`", "")
 
 
+def add_day(project, day, states):
+    (folder := project.folder / "lake" / f"day={day}").mkdir(parents=True)
+    (folder / "rows.csv").write_text("\n".join(["text", *states]))
+
+
 def stop(project, **options):
     with pytest.raises(pipeline.RunStopped) as stopped:
         project.run(**options)
@@ -36,6 +41,15 @@ def test_a_first_run_stopped_by_its_budget_has_a_page(project, sim):
     page = report(project)
     assert page["run"].startswith("Run 1 stopped at its budget") and plain(stopped) in page["run"]
     assert f"This run spent {dollars(sim.bill.cost_usd)}" in page.text and "There is no output" in page.text
+
+
+def test_a_stopped_backfill_shows_the_files_that_it_published(project):
+    for day in range(3):
+        add_day(project, day, texts(50, start=50 * day))
+    project.set(input="lake/", output={"path": "labeled/", "publish": "each"}, budget={"run_usd": 0.0012})
+    stop(project)
+    page = report(project)
+    assert "incomplete: 1 of 3 files published" in page["run"] and "50 ok" in page.text and "no record" not in page.text
 
 
 def test_a_killed_run_is_not_passed_over(project, sim):
@@ -111,21 +125,17 @@ def test_changes_and_flat_answers_are_flagged(project, sim):
 
 
 def test_a_night_on_a_folder_covers_all_files_and_shows_its_drift(project, sim):
-    def add_day(day, states):
-        (folder := project.folder / "lake" / f"day={day}").mkdir(parents=True)
-        (folder / "rows.csv").write_text("\n".join(["text", *states]))
-
     project.set(input="lake/", output="labeled/", questions={"urgent": QUESTIONS["urgent"]}, on_drift="stop")
-    add_day(1, texts(300))
+    add_day(project, 1, texts(300))
     project.run()
-    add_day(2, texts(300, start=300))
+    add_day(project, 2, texts(300, start=300))
     project.run()
     text = report(project).text
     assert "600 ok" in text and "1 file labeled, 1 unchanged" in text
     assert f"These labels cost {dollars(sim.bill.cost_usd)}" in text
 
     sim.configure(script=lambda _: {"edit": lambda reply: reply["answers"]["urgent"].update(noul=0.99)})
-    add_day(3, texts(300, start=600))
+    add_day(project, 3, texts(300, start=600))
     stop(project)
     page = report(project)
     assert "--accept-drift" in page["run"] and re.search(r"urgent.*100", page["changes"]) and "600 ok" in page.text

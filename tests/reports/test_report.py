@@ -136,6 +136,7 @@ def test_tags_are_counted_and_judged_one_by_one(project):
     page = report(with_gold(project, TAGS, dict(zip(texts(60), golds, strict=True))))
     counts = Counter(tag for tags in given for tag in tags)
     assert all(f"{tag} {count} · {count / 60:.1%}" in page["question-1"] for tag, count in counts.items())
+    assert len(re.findall(r"messages (?:has|lacks) (?:price|delivery|quality) 5\d%", page.text)) == 5
     assert "micro F1" in page["verdicts"] and "Weakest: quality" in page["verdicts"]
     assert f"quality 60 100.0% {counts['quality'] / 60:.1%}" in page["question-1"]
 
@@ -170,6 +171,13 @@ def test_old_answers_are_not_shown_under_new_words(project):
         project.run()
     text = report(project).text
     assert "Run 2 stopped at its budget" in text and "Run the job again" in text and "Answers Of" not in text
+
+
+def test_without_states_the_cost_of_reused_labels_is_only_bounded(project, sim):
+    project.set(output={"path": "out.csv", "keep": ["id"]}).rows(texts(4) * 2).run()
+    assert f"labels cost {dollars(sim.bill.cost_usd)}" in report(project).text
+    project.rows(texts(3))
+    assert f"labels cost At most {dollars(2 * sim.bill.cost_usd)}" in report(project).text
 
 
 def test_bad_gold_and_a_lost_store_cost_only_their_parts(project):
