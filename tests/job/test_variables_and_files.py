@@ -5,15 +5,7 @@ import pytest
 
 import pipeline
 from pipeline.job.loading import load_job
-
-JOB = """\
-input: rows.csv
-state: text
-provider: typesafe
-output: out.parquet
-questions:
-  q: {type: boolean, instructions: Is it urgent}
-"""
+from tests.job.test_job_file import JOB
 
 
 @pytest.fixture
