@@ -38,7 +38,10 @@ def standing(evaluation: Evaluation | None) -> Standing | None:
     return Standing("accuracy", evaluation.accuracy, low, high, evaluation.baseline or 0)
 
 
-def verdict(evaluation: Evaluation | None) -> Verdict:
+def verdict(evaluation: Evaluation | None, *, names_gold: bool) -> Verdict:
+    """`names_gold` is whether the job sets `gold` for the question."""
+    if evaluation is None and names_gold:
+        return Verdict("plain", "Not checked", "Its gold was not compared. The notice above says why.")
     if evaluation is None or (stands := standing(evaluation)) is None:
         why = " ".join(evaluation.notes) if evaluation and evaluation.gold else ""
         return Verdict("plain", "Not checked", why or "No gold. Set `gold`, or fill in a `review` sheet.")

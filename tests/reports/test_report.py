@@ -185,7 +185,7 @@ def test_bad_gold_and_a_lost_store_cost_only_their_parts(project):
     shutil.rmtree(project.folder / "store")
     text = report(project).text
     assert "not compared with gold" in text and "no record of the run" in text and "5 ok" in text
-    assert not (project.folder / "store").exists()
+    assert "team Not checked Its gold was not compared" in text and not (project.folder / "store").exists()
     assert "are not labels" in text and "are not labels" not in report(project, "--no-text").text
 
 
