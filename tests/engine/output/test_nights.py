@@ -145,8 +145,8 @@ def test_reports_cover_the_unchanged_files_and_leave_out_expired_ones_after_a_re
         lake.write(f"dt={day}/a.parquet", 4, truth=[True, False] * 2)
     lake.set(questions={"urgent": QUESTIONS["urgent"]}, gold={"urgent": "truth"}).run()
     lake.write("dt=3/a.parquet", 4, truth=[True, False] * 2).run()
-    assert lake.run(command="evaluate").summary["rows"] == 16
+    assert lake.run(command="evaluate").summary["urgent"]["rows"] == 16
     lake.expire("dt=0").set(questions={"urgent": QUESTIONS["urgent"] | {"instructions": "Is it not urgent?"}})
     lake.run(command="evaluate", code=2)
     lake.run()
-    assert lake.run(command="evaluate").summary["rows"] == 12
+    assert lake.run(command="evaluate").summary["urgent"]["rows"] == 12
