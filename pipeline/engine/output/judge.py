@@ -19,12 +19,12 @@ class Judge:
         self._job, self._published, self._accept_drift = job, published, accept_drift
         self.drift: dict[tuple[str, str], Drift] = {}
 
-    def check_whole(self, output: Tally) -> None:
+    def check_whole(self, output: Tally, *, outcome: str) -> None:
         """Refuse an output that would have rows and not one label."""
         if output.rows and output.empty == output.rows:
-            raise RunStopped("Every row's state is empty, so the output was not replaced. Check `state` and the input.")
+            raise RunStopped(f"Every row's state is empty, so {outcome}. Check `state` and the input.")
         if output.failed and not output.ok and not output.skipped:
-            raise _too_many_failed(output, "rows", "the output was not replaced")
+            raise _too_many_failed(output, "rows", outcome)
 
     def check(self, parts: Sequence[Written], *, outcome: str) -> None:
         """Judge the rows that are not yet published by themselves, so that history cannot dilute a bad day."""

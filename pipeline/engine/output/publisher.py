@@ -139,16 +139,21 @@ class Output:
             if self._written.pending:
                 self._published_at = target.publish_partial(self._tallies)
                 return
-            judge = self._judging()
+            judge, outcome = self._judging(), self._outcome_of_refusal()
             # Files outside this run's input do not excuse it for replacing labels with none.
             replaces_labels = any(part.before and part.before.ok for part in target.parts)
-            judge.check_whole(total([self._written, target.unchanged if replaces_labels else target.staying]))
+            others = target.unchanged if replaces_labels else target.staying
+            judge.check_whole(total([self._written, others]), outcome=outcome)
             if self._is_output:
                 self._check_not_emptied()
-            outcome = "the output was not finished" if target.is_touched else "the output was not replaced"
             judge.check(self._all_written(), outcome=outcome)
             target.publish(self._tallies, self.store_mark())
             self._published_at = target.name
+
+    def _outcome_of_refusal(self) -> str:
+        if isinstance(self._target, MemoryTarget):
+            return "no table is returned"
+        return "the output was not finished" if self._target.is_touched else "the output was not replaced"
 
     def _all_written(self) -> list[Written]:
         parts = list(self._parts.values())

@@ -18,11 +18,13 @@ from pipeline.tables.sinks.folder_files import FolderFiles
 from pipeline.tables.sinks.target import Part
 from pipeline.tables.sources import Source
 
+_STREAM = ("a stream",)
+
 
 def input_spellings(job: Job, root: Location | None, output: Location) -> tuple[str, ...]:
     """The input's root by its own path and as seen from the output, so that the two can be moved together."""
     if root is None:
-        return ("a stream",)
+        return _STREAM
     spellings = [str(root).rstrip("/"), root.identity]
     if root.is_local == output.is_local:
         spellings.append(posixpath.relpath(f"/{root.path}", f"/{output.path}"))
@@ -70,6 +72,16 @@ def refuse_others(files: FolderFiles, names: Collection[str], made: Entry, *, an
             )
 
 
+def _refuse_stream_beside_files(files: FolderFiles, made: Entry) -> None:
+    """A stream has no paths to mirror, so rows that it shares with the job's files would be there twice."""
+    inputs = {entry.input for entry in files.manifest.files.values() if entry.job in (None, made.job)} | {made.input}
+    if _STREAM in inputs and len(inputs) > 1:
+        raise JobError(
+            f"{files.place} would hold this job's rows both from a stream and from files, perhaps the same ones twice. "
+            "Give the stream an `output` of its own, or delete the folder to start afresh; stored answers are reused."
+        )
+
+
 def _other_job(place: Location, entry: Entry, made: Entry) -> str | None:
     if entry.job is not None:
         return None if entry.job == made.job else entry.job
@@ -91,6 +103,7 @@ class Mirror:
         """`inputs` has the fingerprint of each file to mirror."""
         self._job, self._source, self._files, self._made, self._inputs = job, source, files, made, inputs
         refuse_others(files, inputs, made)
+        _refuse_stream_beside_files(files, made)
         self.own = {
             name: entry
             for name, entry in files.manifest.files.items()

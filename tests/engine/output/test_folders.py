@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline.errors import JobError
 from pipeline.tables.files.location import location_of
 from pipeline.tables.labels.metadata import recorded_questions
 from tests.engine.output.lakes import invoke, rows_in, snapshot, tables_in
@@ -72,6 +73,18 @@ def test_a_job_that_is_given_one_file_a_night_keeps_the_earlier_ones(lake):
     for name in ("mon", "tue"):
         lake.set(input=f"lake/{name}.parquet").run()
     assert lake.tables == ["mon.parquet", "tue.parquet"]
+
+
+def test_a_stream_is_not_added_to_the_jobs_mirrored_files(lake):
+    stream = pq.read_table(lake.days(1).input)
+    for _ in range(2):
+        lake.project.run(input=stream)
+    assert lake.tables == ["part-0.parquet"]
+    assert "twice" in lake.run(code=2).message
+    shutil.rmtree(lake.output)
+    lake.run()
+    with pytest.raises(JobError, match="twice"):
+        lake.project.run(input=stream)
 
 
 def test_moving_job_input_and_output_together_changes_nothing(lake):
