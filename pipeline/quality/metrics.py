@@ -156,7 +156,7 @@ class Metrics:
             "kept": self.curve.points(),
             "cut": self._cut(baseline),
             "unflagged": self._unflagged.classes() if question.review_below is not None else {},
-            **question.own_scores(self.rows, self.confusion.counts, self._pairs.pairs),
+            **question.own_scores(self.rows, self.confusion.counts, self._pairs.merged()),
             **self._calibration(),
         }
 
@@ -187,17 +187,25 @@ class _PairCounts:
     """Exact until there are too many distinct pairs. Then both numbers are rounded, as little as makes them fit."""
 
     def __init__(self) -> None:
-        self.pairs = Pairs(np.empty(0), np.empty(0), np.empty(0))
+        self._pieces = [Pairs(np.empty(0), np.empty(0), np.empty(0))]
+        self._unmerged = 0
         self._decimals: int | None = None
 
     def add(self, rating: Numbers, value: Numbers) -> None:
-        new = Pairs(rating, value, np.ones(len(value)))
-        self._merge(Pairs(*map(np.concatenate, zip(self.pairs, new, strict=True))))
-        while len(self.pairs.rows) > _MOST_DISTINCT:
-            self._decimals = 5 if self._decimals is None else self._decimals - 1
-            self._merge(self.pairs)
+        self._pieces.append(Pairs(rating, value, np.ones(len(value))))
+        self._unmerged += len(value)
+        if self._unmerged > _MOST_DISTINCT:
+            self.merged()
 
-    def _merge(self, pairs: Pairs) -> None:
+    def merged(self) -> Pairs:
+        pairs = self._distinct(Pairs(*map(np.concatenate, zip(*self._pieces, strict=True))))
+        while len(pairs.rows) > _MOST_DISTINCT:
+            self._decimals = 5 if self._decimals is None else self._decimals - 1
+            pairs = self._distinct(pairs)
+        self._pieces, self._unmerged = [pairs], 0
+        return pairs
+
+    def _distinct(self, pairs: Pairs) -> Pairs:
         keys = pairs.rating + 1j * pairs.value  # complex numbers sort by one part and then the other
         distinct, group = np.unique(keys if self._decimals is None else keys.round(self._decimals), return_inverse=True)
-        self.pairs = Pairs(distinct.real, distinct.imag, np.bincount(group, pairs.rows).astype(np.float64))
+        return Pairs(distinct.real, distinct.imag, np.bincount(group, pairs.rows).astype(np.float64))

@@ -53,7 +53,8 @@ class Mistakes:
         """By gold and answer: whether no more examples are wanted."""
 
     def add(self, start: int, judged: Judged, pairs: LabelPairs, texts: Texts) -> None:
-        wrong = np.flatnonzero(~judged.is_right)
+        bar = self._worst[-1][0] if len(self._worst) == _MISTAKES_SHOWN else np.inf
+        wrong = np.flatnonzero(~judged.is_right & (judged.belief < bar))
         worst = wrong[np.argsort(judged.belief[wrong], stable=True)[:_MISTAKES_SHOWN]]
         for place, text in zip(worst.tolist(), texts(judged.rows[worst]), strict=True):
             row, probability = int(judged.rows[place]), float(judged.gold_probability[place])

@@ -80,19 +80,12 @@ def write_review(
     sampled = {row.digest for row in worked if row.is_random}
     new = pick_rows(output, wanted, earlier, sampled=sampled, reviewed={row.digest for row in worked})
     carried = carried_lines(job, earlier.sheets[0]) if earlier.sheets and not is_team else {}
-    lines = [carried.get(digest, {}) | line for digest, line in new.items()]
-    for digest, line in zip(new, lines, strict=True):
-        if line[WHY] == DISPUTED:
-            line[sheets.SAID] = what_was_said(job, earlier, digest)
+    lines = [carried.get(digest, {}) | line | what_was_said(job, earlier, digest) for digest, line in new.items()]
     shares, shared = _deal(lines, len(targets), overlap)
     shares[0] += [line for digest, line in carried.items() if digest not in new]
-    # These rows keep the hashes by which the earlier sheets know them.
-    has_cut_hashes = bool(job.max_state_chars) and any(sheet.has_cut_hashes for sheet in earlier.sheets)
     reviewers = split or [earlier.sheets[0].reviewer if carried else ""]
     contents = [
-        render_sheet(
-            job, share, shown=[*wanted.shown], facts={sheets.REVIEWER: name, sheets.HAS_CUT_HASHES: has_cut_hashes}
-        )
+        render_sheet(job, share, shown=[*wanted.shown], facts=_facts(job, earlier, name))
         for name, share in zip(reviewers, shares, strict=True)
     ]
     _spare_work(targets, path or targets[0].address, split)  # someone may have saved one meanwhile
@@ -130,6 +123,12 @@ def _check_options(
         raise JobError("--split names a reviewer twice. Give each their own name.")
     if overlap and (len(split) < 2 or not 0 < overlap <= rows):
         raise JobError("--overlap is how many of the --rows every reviewer gets, and needs two names in --split.")
+
+
+def _facts(job: Job, earlier: Corrections, reviewer: str) -> dict[str, object]:
+    """What a sheet records about itself. Its rows keep the hashes by which the earlier sheets know them."""
+    has_cut_hashes = bool(job.max_state_chars) and any(sheet.has_cut_hashes for sheet in earlier.sheets)
+    return {sheets.REVIEWER: reviewer, sheets.HAS_CUT_HASHES: has_cut_hashes}
 
 
 def _default_sheet(job: Job) -> Location:

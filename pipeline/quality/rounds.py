@@ -68,13 +68,14 @@ def carried_lines(job: Job, sheet: Sheet) -> dict[bytes, Line]:
     return lines
 
 
-def what_was_said(job: Job, earlier: Corrections, digest: bytes) -> str:
-    """The reviewers' labels for a disputed state, a line for each."""
-    return "\n".join(
+def what_was_said(job: Job, earlier: Corrections, digest: bytes) -> Line:
+    """The cell with each reviewer's label, if the state is disputed."""
+    said = "\n".join(
         f"{name}: {_spelled(job, name, label)} ({earlier.sheets[sheet].reviewer})"
         for name, disputes in earlier.disputes.items()
         for sheet, label in disputes.get(digest, {}).items()
     )
+    return {sheets.SAID: said} if said else {}
 
 
 def _spelled(job: Job, name: str, label: Label) -> str:

@@ -49,7 +49,7 @@ def accuracies(project, **options):
     return {name: each["accuracy"] for name, each in pipeline.evaluate(project.job, **options).items()}
 
 
-@pytest.mark.parametrize("path", ["out.parquet", "out.csv.gz", "out.tsv", "out.jsonl", "folder/"])
+@pytest.mark.parametrize("path", ["out.parquet", "out.csv.gz", "out.tsv", "out.jsonl", "out.xlsx", "folder/"])
 @pytest.mark.parametrize("keep", [None, ["id"]])
 def test_every_kind_of_output_gives_the_same_figures(project, rows, path, keep):
     project.run()

@@ -276,4 +276,4 @@ def test_memory_does_not_grow_with_gold_rows(evaluate, tmp_path):
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(400_000) < peak_bytes(100_000) + 2_000_000
+    assert peak_bytes(700_000) < peak_bytes(300_000) + 2_000_000

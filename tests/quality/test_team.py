@@ -85,3 +85,15 @@ def test_a_sheet_that_carries_anothers_labels_is_no_second_opinion(labeled):
 def test_a_wrong_split_is_refused(project, options, message):
     with pytest.raises(JobError, match=message):
         review(project, **options)
+
+
+def test_accepting_a_disputed_row_keeps_what_the_reviewers_agreed_on(labeled):
+    sheets = split(labeled, "--rows", 1, "--split", "ann,bo", "--overlap", 1)
+    state, team, urgent = (sheets[0].column(heading)[0] for heading in ("state", "team: answer", "urgent: answer"))
+    for sheet, label in zip(sheets, TEAMS, strict=False):
+        sheet.fill(TEAM, [label])
+        sheet.fill("urgent: right label", [urgent == "false"])
+    split(labeled)[0].fill("accept answers", ["x"])
+    paths = labeled.settings["corrections"]
+    assert corrected(labeled, sheet=paths) == {state: team}
+    assert corrected(labeled, "urgent", paths) == {state: urgent == "false"}

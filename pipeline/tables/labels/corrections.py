@@ -11,7 +11,7 @@ from pipeline.job.schema import Job
 from pipeline.questions import Numbers
 from pipeline.tables.files.location import location_of
 from pipeline.tables.labels.columns import Corrected
-from pipeline.tables.labels.sheets import DISPUTED, Label, Sheet, read_sheet
+from pipeline.tables.labels.sheets import DISPUTED, Label, Reviewed, Sheet, read_sheet
 from pipeline.tables.states import digest_state, encode_states, whole_states
 
 Votes = dict[int, Label]
@@ -25,21 +25,31 @@ class Corrections:
         self._job, self.sheets = job, sheets
         self.votes: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in job.questions}
         """By question and state hash, apart from the labels that settle a dispute."""
-        rulings: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in job.questions}
-        for number, sheet in enumerate(sheets):
-            for row in sheet.rows:
-                for name, label in row.labels.items():
-                    (rulings if row.why == DISPUTED else self.votes)[name][row.digest][number] = label
+        rows = [(number, row) for number, sheet in enumerate(sheets) for row in sheet.rows]
+        for number, row in rows:
+            for name, label in row.labels.items() if row.why != DISPUTED else ():
+                self.votes[name][row.digest][number] = label
+        rulings = self._rulings([(number, row) for number, row in rows if row.why == DISPUTED])
         self.labels: dict[str, dict[bytes, Label]] = {name: {} for name in job.questions}
         self.disputes: dict[str, dict[bytes, Votes]] = {name: {} for name in job.questions}
         for name in job.questions:
             for digest, votes in (self.votes[name] | rulings[name]).items():
-                if len(set(votes.values())) == 1:
+                if _is_unanimous(votes):
                     self.labels[name][digest] = next(iter(votes.values()))
                 else:
                     self.disputes[name][digest] = votes
         self._cut_digests = {row.digest for sheet in sheets if sheet.has_cut_hashes for row in sheet.rows}
         self._unseen = {digest for labels in self.labels.values() for digest in labels}
+
+    def _rulings(self, rows: Sequence[tuple[int, Reviewed]]) -> dict[str, dict[bytes, Votes]]:
+        rulings: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in self.votes}
+        for number, row in rows:
+            for name, label in row.labels.items():
+                # To accept the model's side of one dispute does not undo what reviewers agreed on beside it.
+                is_agreed = _is_unanimous(self.votes[name].get(row.digest, {}))
+                if not (name in row.accepted and is_agreed):
+                    rulings[name][row.digest][number] = label
+        return rulings
 
     @property
     def digest(self) -> str:
@@ -72,6 +82,10 @@ class Corrections:
             )
             for name, question in self._job.questions.items()
         }
+
+
+def _is_unanimous(votes: Votes) -> bool:
+    return len(set(votes.values())) == 1
 
 
 def label_matrix(labels: Mapping[bytes, Label], digests: Sequence[bytes], parts: int) -> Numbers:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from pipeline.errors import JobError, printable, suggest
 from pipeline.job.gold import Gold
 from pipeline.questions import Numbers, Question
+from pipeline.questions.score import nearest_level
 from pipeline.tables.labels.cells import coded, texts
-from pipeline.tables.labels.parsing import LabelReader, Names, as_amount, as_truth
+from pipeline.tables.labels.parsing import LabelReader, Names, as_amount
 from pipeline.tables.names import loose
 from pipeline.tables.values import as_text
 
@@ -30,7 +31,7 @@ class GoldColumn:
         if gold.scale and not question.is_ordered:
             raise JobError(f"`gold.{name}.scale` is for a score, not a {question.type}. Use `gold.{name}.values`.")
         self._reader = LabelReader(question, gold.scale)
-        self._cells = Names(list(gold.values), as_amount, _truth_or_text)
+        self._cells = Names(list(gold.values), as_amount)
         self._values = [self._checked_value(cell, value) for cell, value in gold.values.items()]
         self._classes = {} if gold.scale else self._usable(class_names(schema, gold.column))
         self._parsed: dict[str, list[float] | None] = {}
@@ -135,7 +136,7 @@ class GoldColumn:
         if labels is None:
             self._meanings[item] = "left out"
         elif (indexes := self._reader.read_parts(labels)) is not None and not np.isnan(indexes).any():
-            self._meanings[item] = self._question.spell(np.floor(np.array(indexes) + 0.5))
+            self._meanings[item] = self._question.spell(nearest_level(np.array(indexes)))
 
     def _wrong_item(self, cell: str) -> str:
         return next((item for item in self._items(cell) or () if self._reader.read(item) is None), cell)[:1000]
@@ -161,11 +162,6 @@ class GoldColumn:
             f"{self._first_unknown:,}: {values}{more}. Say what they stand for in `{key}.values`, or mend or blank "
             f"them and run the job again. {suggest('', self._question.labels)}{numbers}"
         )
-
-
-def _truth_or_text(cell: str) -> object:
-    """So that `true` finds a cell that says `True`, and 1 does not."""
-    return cell if isinstance(as_amount(cell), Decimal) or as_truth(cell) is None else as_truth(cell)
 
 
 def _natural(pair: tuple[str, str]) -> tuple[int, str]:

@@ -5,7 +5,7 @@ Columns are found by their headings and rows by their state's hash, so sorting a
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
@@ -69,6 +69,8 @@ class Reviewed:
     why: str
     labels: Mapping[str, Label]
     """By question, where a person gave one or accepted the model's."""
+    accepted: Collection[str]
+    """The questions whose label is the model's, by a mark under ACCEPT."""
     cells: Sequence[Cell]
 
     @property
@@ -134,7 +136,7 @@ class _RowReader:
         labels = {
             name: label for name, cell in [*given, *accepted.items()] if (label := self._checked(digest, name, cell))
         }
-        return Reviewed(bytes.fromhex(digest), why, labels, cells) if _HASH.fullmatch(digest) else None
+        return Reviewed(bytes.fromhex(digest), why, labels, accepted.keys(), cells) if _HASH.fullmatch(digest) else None
 
     def _accepted(self, cells: list[Cell], mark: Cell | None) -> dict[str, Cell]:
         """The cells with the model's answers, by question, if the row has a mark under ACCEPT."""
