@@ -63,14 +63,12 @@ def shares_of(job: Job, tally: Tally) -> Shares:
     }
     for name, counts in tally.distributions.items():
         if question := job.questions.get(name):
-            is_tags = question.type == "tags"
-            answered = sum(counts.values())
+            answered = tally.answered.get(name, tally.ok) if question.takes_several else sum(counts.values())
             labels = list(counts)
-            if len(labels) == 2 and not is_tags:  # one tells all
+            if len(labels) == 2 and not question.takes_several:  # one tells all
                 labels = labels[1:]
             for label in labels:
-                rows = max(tally.answered.get(name, tally.ok), counts[label]) if is_tags else answered
-                shares[name, label] = Share(counts[label], rows)
+                shares[name, label] = Share(counts[label], max(answered, counts[label]))
     return shares
 
 

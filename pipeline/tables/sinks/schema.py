@@ -81,7 +81,7 @@ def _earlier_answers(job: Job, source: pa.Schema) -> tuple[list[str], list[str]]
 
 
 def _is_answer(job: Job, name: str, columns: Sequence[str]) -> bool:
-    if name in job.questions and job.questions[name].type == "tags":  # without probabilities it stands alone
+    if name in job.questions and job.questions[name].takes_several:  # without probabilities, tags stand alone
         return True
     starts = tuple(name + ending for ending in _TELLS_AN_ANSWER)
     return any(column.startswith(starts) for column in columns)
