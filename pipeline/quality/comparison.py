@@ -42,6 +42,8 @@ class Difference(Struct, frozen=True):
 class Comparison(Struct, frozen=True):
     rows: int
     """Those that both answered."""
+    only_this_answered: int
+    only_other_answered: int
     agreement: float | None
     moved_rows: int
     moves: list[Move]
@@ -58,7 +60,7 @@ class Comparer:
 
     def __init__(self, question: Question, listed: int) -> None:
         self._question, self._listed = question, listed
-        self._rows = self._moved_rows = 0
+        self._rows = self._only_this = self._only_other = self._moved_rows = 0
         self._moves = Confusion(question)
         self._moved: list[Moved] = []
         self._texts: list[str] = []
@@ -69,6 +71,8 @@ class Comparer:
         both = this.is_answered & other.is_answered
         moved = np.flatnonzero(both & (this.indexes != other.indexes).any(axis=1))
         self._rows += int(both.sum())
+        self._only_this += int((this.is_answered & ~both).sum())
+        self._only_other += int((other.is_answered & ~both).sum())
         self._moved_rows += len(moved)
         self._moves.add(self._question.label_pairs(other.indexes[moved], this.indexes[moved]))
         listed = moved[: self._listed - len(self._moved)]
@@ -85,7 +89,17 @@ class Comparer:
         moves = [Move(names[old], names[new], int(counts[old, new])) for old, new in self._moves.differences()]
         agreement = 1 - self._moved_rows / self._rows if self._rows else None
         paired = self._difference() if with_gold and self._outcomes.any() else None
-        return Comparison(self._rows, agreement, self._moved_rows, moves, self._moved, self._texts, paired)
+        return Comparison(
+            rows=self._rows,
+            only_this_answered=self._only_this,
+            only_other_answered=self._only_other,
+            agreement=agreement,
+            moved_rows=self._moved_rows,
+            moves=moves,
+            moved=self._moved,
+            moved_texts=self._texts,
+            paired=paired,
+        )
 
     def _difference(self) -> Difference:
         from scipy.stats import binomtest

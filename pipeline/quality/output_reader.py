@@ -18,6 +18,7 @@ from pipeline.tables.names import find_column, loose
 from pipeline.tables.sampling import Sample
 from pipeline.tables.sources import Source, open_input, open_source
 from pipeline.tables.sources.files import FileSource
+from pipeline.units import counted
 
 
 class InputMovedOn(JobError):
@@ -49,7 +50,7 @@ class LabeledOutput(LabeledTable):
         )
         super().__init__(job, source, name=str(place), foreign=foreign)
         if kept:
-            self.notes.append(f"Left out {len(kept):,} kept file(s) whose input is gone.")
+            self.notes.append(f"Left out {counted(len(kept), 'kept file')} whose input is gone.")
         if not foreign:
             self._check_record([file.questions for name, file in recorded.items() if name not in left_out])
 

@@ -121,8 +121,10 @@ def _check_options(
         )
     if len({name.casefold() for name in split}) < len(split):
         raise JobError("--split names a reviewer twice. Give each their own name.")
-    if overlap and (len(split) < 2 or not 0 < overlap <= rows):
-        raise JobError("--overlap is how many of the --rows every reviewer gets, and needs two names in --split.")
+    if overlap and len(split) < 2:
+        raise JobError("--overlap is how many rows every reviewer gets, and needs at least two names in --split.")
+    if not 0 <= overlap <= rows:
+        raise JobError(f"--overlap must be from 0 to --rows, which is {rows:,}.")
 
 
 def _facts(job: Job, earlier: Corrections, reviewer: str) -> dict[str, object]:

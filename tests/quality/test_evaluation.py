@@ -198,7 +198,7 @@ def test_kept_files_whose_input_is_gone_are_left_out_and_counted(project, rows, 
     (folder / "a.parquet").unlink()
     project.set(questions=QUESTIONS | {"urgent": QUESTIONS["team"]}, gold={"team": "true_team"}).run()
     team = pipeline.evaluate(project.job)["team"]
-    assert (team["rows"], team["notes"]) == (32, ["Left out 1 kept file(s) whose input is gone."])
+    assert (team["rows"], team["notes"]) == (32, ["Left out 1 kept file whose input is gone."])
 
 
 def test_an_output_and_a_sheet_of_version_0_1_still_evaluate(project):
@@ -216,6 +216,9 @@ def test_skipped_rows_are_counted_apart_under_any_prefix(project, rows):
     assert 0 < asked < 40
     assert (mood["rows"], mood["skipped"], mood["unanswered"]) == (asked, 40 - asked, 0)
     assert f"{40 - asked} skipped" in invoke("evaluate", project.job).stdout
+    project.set(questions=QUESTIONS).run(output=(every := project.folder / "every.parquet"))
+    printed = invoke("evaluate", project.set(questions=questions).job, "--against", every).stdout
+    assert f"0 rows only here, {40 - asked} only in the other" in printed
 
 
 def test_rows_that_were_examples_are_left_out_for_the_local_model(project, rows):

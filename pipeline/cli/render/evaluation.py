@@ -118,6 +118,11 @@ def _agreement(found: Agreement) -> str:
 
 
 def _comparison_lines(against: Comparison) -> Lines:
+    if against.only_this_answered or against.only_other_answered:
+        yield (
+            "Answered",
+            f"{against.only_this_answered:,} rows only here, {against.only_other_answered:,} only in the other",
+        )
     if against.agreement is None:
         yield "Agreement", "no row has an answer in both"
         return
