@@ -146,3 +146,10 @@ def test_the_packing_audit_is_shown(project):
     text = report(project)["packing"]
     assert f"{packing.packed_rows:,} rows were packed" in text and "team 100.0%" in text
     assert f"{packing.rechecked_rows:,} with an unsure answer were asked again" in text
+
+
+def test_retracted_answers_are_named(project, sim):
+    sim.configure(script=lambda _: sim.configure(packed_disagreement=1.0) if sim.calls == 400 else None)
+    project.set(packing={"layout": "isolated", "rows": 20}, questions={"urgent": QUESTIONS["urgent"]})
+    assert project.rows(texts(12_000)).run().packing.retracted == ["urgent"]
+    assert "Packed answers to urgent were withdrawn" in report(project)["packing"]
