@@ -21,6 +21,7 @@ Landed = tuple[bytes, dict[str, str]]
 """A reply's body, and its headers by lower-case name."""
 
 _ABSENT = Unreadable()
+_GROUP_BYTES = 1 << 19  # decoded at once; more would outgrow the processor's cache
 _MAX_NAME_CHARS = 200
 _MAX_WARNINGS = 10  # of one reply
 
@@ -42,6 +43,14 @@ class ReplyReader:
         self._id_header = id_header or ""
 
     def read(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
+        total_bytes = sum([len(content) for content, _ in landed])
+        if total_bytes <= _GROUP_BYTES:
+            return self._read_group(requests, landed)
+        size = max(len(landed) * _GROUP_BYTES // total_bytes, 1)
+        groups = [slice(start, start + size) for start in range(0, len(landed), size)]
+        return Replies.joined([self._read_group(requests[group], landed[group]) for group in groups])
+
+    def _read_group(self, requests: Sequence[Request], landed: Sequence[Landed]) -> Replies:
         replies, errors = self._decode(landed)
         numbers, faults = self._answers(requests, replies)
         if errors:

@@ -11,6 +11,7 @@ import pytest
 from pipeline.errors import PassingError, RateLimited
 from pipeline.job.loading import load_job
 from pipeline.providers.base import Replies, Request
+from pipeline.providers.hosted import replies as reading
 from pipeline.providers.layouts import packed_question
 from pipeline.providers.registry import build_provider
 from pipeline.providers.tokens import states_tokens
@@ -110,7 +111,8 @@ def test_a_score_that_its_probabilities_contradict_is_malformed(project):
 
 @pytest.mark.parametrize("dialect", ["typesafe", "openrouter", "bazaarlink"])
 @pytest.mark.parametrize("layout", ["none", "isolated", "shared"])
-def test_a_batch_reads_as_its_replies_do_alone_whatever_is_wrong_with_some(project, dialect, layout):
+def test_a_batch_reads_as_its_replies_do_alone_whatever_is_wrong_with_some(project, monkeypatch, dialect, layout):
+    monkeypatch.setattr(reading, "_GROUP_BYTES", 20_000)
     rng, spoiled = random.Random(f"{dialect} {layout}"), []
 
     def spoil(reply):
