@@ -94,6 +94,8 @@ class Link:
 
     def __init__(self, server, *, round_trip_s=0.0):
         self.is_silent = False
+        self.falls_silent_at = None
+        """Bytes. No request is passed on from the first that holds them."""
         self.loses_reply_to = None
         """Bytes. The next request that holds them reaches the server, and then the client's side is cut."""
         self.round_trips = 0
@@ -135,6 +137,8 @@ class Link:
                     _cut(client)
                     server.sendall(data)
                     return  # the server is not told, and keeps the session with its locks
+                if self.falls_silent_at and self.falls_silent_at in data:
+                    self.is_silent = True
                 if not self.is_silent:
                     server.sendall(data)
         _cut(server)

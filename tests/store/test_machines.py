@@ -119,7 +119,7 @@ def test_fresh_stores_do_not_reset_the_month(project, sim, tmp_path):
     assert night(0).code == 0
     spent, refused = sim.bill.requests, night(1)
     assert (refused.code, sim.bill.requests, "--new-store" in refused.text) == (2, spent, True)
-    assert cli("plan", project.job).code == 2
+    assert cli("plan", project.job).code == night(1, "--sample", 5).code == 2
     assert [night(1, "--new-store").code, night(1).code] == [4, 4]
     assert 0.0009 < sim.bill.cost_usd <= 0.001
 

@@ -79,6 +79,15 @@ def test_a_server_that_falls_silent_is_given_up_on(server, database, short_waits
     assert time.monotonic() - started < 10
 
 
+@pytest.mark.parametrize("moment", [b"search_path", b"CREATE TABLE"])
+def test_a_server_that_falls_silent_while_the_store_opens_is_given_up_on(server, database, monkeypatch, moment):
+    monkeypatch.setattr("pipeline.store.dialects.postgres._FIRST_CONNECT_S", 1)
+    monkeypatch.setattr("pipeline.store.store._OPEN_WITHIN_S", 0)
+    with Link(server) as link, pytest.raises(RunStopped, match="store postgresql"):
+        link.falls_silent_at = moment
+        Store.open(link.url(database))
+
+
 def test_tables_are_in_their_own_schema_which_a_role_may_be_given(server, database):
     execute(database, "CREATE ROLE modest LOGIN PASSWORD 'p@ss/w?rd'; CREATE TABLE public.runs (theirs TEXT)")
     url = database.replace(f"{USER}:{PASSWORD}", f"modest:{quote('p@ss/w?rd', safe='')}")

@@ -2,7 +2,9 @@
 
 import os
 import re
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Timer
 from urllib.parse import unquote
 
 import psycopg
@@ -16,6 +18,7 @@ from pipeline.store.dialects.postgres_connection import SCHEMA, PostgresConnecti
 
 _FIRST_CONNECT_S = 10
 _RECONNECT_S = 3
+_DEFAULTS = {"fallback_application_name": "jev-pipeline", "keepalives_idle": "30", "keepalives_interval": "10"}
 _LOCKED = (server_errors.LockNotAvailable, server_errors.DeadlockDetected)
 _GONE = (
     server_errors.AdminShutdown,
@@ -44,33 +47,35 @@ class PostgresDatabase(Database):
         self._settings = _parse(url)
         self._read_only = read_only
         self._has_connected = False
-        self._connections: list[PostgresConnection] = []
+        self._connections: set[PostgresConnection] = set()
         self.location = _without_password(self._settings)
 
     def open(self) -> Connection | None:
-        with ExitStack() as on_failure:
-            db = on_failure.enter_context(closing(self.connect()))
+        db = self.connect()
+        with _preparing(db, _FIRST_CONNECT_S):
             is_missing = db.format() == 0
             if is_missing and self._read_only:
+                db.close()
                 return None
             if self._read_only and migrations.pending(db, self.location):
                 raise JobError(f"The store {self.location} has an older format. Run a job on it first.")
             migrations.bring_up_to_date(db, self.location)
             self.was_created = is_missing
-            on_failure.pop_all()
         return db
 
     def connect(self) -> PostgresConnection:
-        settings = {"fallback_application_name": "jev-pipeline", **self._settings, "client_encoding": "UTF8"}
+        settings = _DEFAULTS | self._settings | {"client_encoding": "UTF8"}
         if self._has_connected:
             settings["connect_timeout"] = str(_RECONNECT_S)  # the session tries again, and must be able to give up
         elif "PGCONNECT_TIMEOUT" not in os.environ:
             settings.setdefault("connect_timeout", str(_FIRST_CONNECT_S))
         db = PostgresConnection(make_conninfo(**settings), read_only=self._read_only)
+        lost = [each for each in self._connections.copy() if each.is_closed]
+        with _preparing(db, _RECONNECT_S if self._has_connected else _FIRST_CONNECT_S):
+            db.take_over_from(lost)
         self._has_connected = True
-        lost = [each for each in self._connections if each.is_closed]
-        db.end_sessions_of(lost)
-        self._connections = [each for each in self._connections if each not in lost] + [db]
+        self._connections.difference_update(lost)
+        self._connections.add(db)
         return db
 
     def explain(self, error: Exception) -> Trouble:
@@ -105,6 +110,20 @@ class PostgresDatabase(Database):
         for secret in filter(None, secrets):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text
+
+
+@contextmanager
+def _preparing(db: Connection, within_s: float) -> Iterator[None]:
+    """No session watches this connection yet. Close it if the block fails, or the server falls silent over it."""
+    alarm = Timer(within_s, db.interrupt)
+    alarm.start()
+    try:
+        yield
+    except BaseException:
+        db.close()
+        raise
+    finally:
+        alarm.cancel()
 
 
 def _is_outage(error: Exception) -> bool:

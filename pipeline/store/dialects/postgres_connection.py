@@ -43,6 +43,7 @@ _RESPELLINGS = {
     r"(form TEXT [^,]*) UNIQUE": r"\1",
     r",\s*PRIMARY KEY \(job, day, run, [^)]*\)\s*\) WITHOUT ROWID": "); CREATE INDEX ON ledger (job, day, run)",
 }
+_SESSION = "pid || ' ' || extract(epoch FROM backend_start)"  # a process id alone may have been used again
 _HEAD = np.dtype([("key", ">i8"), ("end", "i8"), ("form", ">i8"), ("run", ">i8")])
 
 
@@ -54,20 +55,18 @@ class PostgresConnection(Connection):
         self._cursor = psycopg.ClientCursor(self._db)
         settings = _SETTINGS | ({"default_transaction_read_only": "on"} if read_only else {})
         self._unsent = [f"SET {name} = '{value}'" for name, value in settings.items()]
-        self._session = self.value(
-            "SELECT pid || ' ' || extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = pg_backend_pid()"
-        )
+        self._session: str | None = None
 
     @property
     def is_closed(self) -> bool:
         return self._db.closed
 
-    def end_sessions_of(self, lost: Sequence["PostgresConnection"]) -> None:
-        """The server may not have noticed that these connections are gone, and would keep their locks."""
+    def take_over_from(self, lost: Sequence["PostgresConnection"]) -> None:
+        """End these connections' sessions. The server may not have noticed their loss, and would keep their locks."""
+        self._session = self.value(f"SELECT {_SESSION} FROM pg_stat_activity WHERE pid = pg_backend_pid()")
         for connection in lost:
             self.query(
-                """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                   WHERE pid || ' ' || extract(epoch FROM backend_start) = :session""",
+                f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {_SESSION} = :session",
                 session=connection._session,
             )
 
