@@ -2,7 +2,7 @@
 
 Keys are hashes, so each record of a batch would change another page of the index, and SQLite logs every changed page
 whole. A large batch is therefore stored as one row of `batches`, where look-ups find it at once. Each commit then moves
-one slice of the keys, from all such batches, into `answers`. That changes few pages, and takes a third of the CPU.
+a slice of the keys, from all such batches, into `answers`. That changes few pages, and takes under half the CPU.
 """
 
 from collections import defaultdict
@@ -17,6 +17,8 @@ from pipeline.store.answers import DIGEST_BYTES, Records, digest_keys
 from pipeline.store.dialects.base import Connection, Damaged
 
 _FEW_RECORDS = 100
+_RECORDS_A_STEP = 400
+"""A larger commit moves more slices, so that rows that came together stay near each other for a rerun to read."""
 
 
 class Batch(NamedTuple):
@@ -48,43 +50,52 @@ class Batch(NamedTuple):
 class _Waiting(NamedTuple):
     """A stored batch, sorted by key. The records of slice `n` lie between `edges[n]` and `edges[n + 1]`."""
 
-    commit: int
+    first_step: int
     batch: Batch
     edges: list[int]
 
-    def slice(self, number: int) -> Batch:
-        return self.batch.cut(self.edges[number], self.edges[number + 1])
+    def due(self, steps: range) -> Iterator[Batch]:
+        """Its slices at these steps of the sweep, as far as it has not given them all."""
+        slices = len(self.edges) - 1
+        for step in range(steps.start, min(steps.stop, self.first_step + slices)):
+            number = step % slices
+            yield self.batch.cut(self.edges[number], self.edges[number + 1])
 
 
 class Backlog(NamedTuple):
     """A run's batches that are not wholly in `answers` yet. Writing gives a new backlog, so it is safe to repeat."""
 
     run: int
-    commit: int = 0
+    step: int = 0
+    """How many slices the sweep over the keys has passed. It starts again after the last."""
     waiting: tuple[_Waiting, ...] = ()
 
     def write(self, db: Connection, new: list[Batch], *, flush: bool) -> "Backlog":
         """Store the new batches, inside a transaction. With `flush`, nothing is left waiting."""
         slices = db.index_slices
-        is_small = not self.waiting and sum(len(batch.request_ids) for batch in new) < _FEW_RECORDS
+        records = sum(len(batch.request_ids) for batch in new)
+        is_small = not self.waiting and records < _FEW_RECORDS
         if flush or is_small or slices == 1:
-            _index(db, [*(each.batch for each in self.waiting), *new])
+            rest = range(self.step, self.step + slices)
+            _index(db, [*(part for each in self.waiting for part in each.due(rest)), *new])
             if self.waiting or flush:
                 db.execute("DELETE FROM batches WHERE run = :run", run=self.run)
             return Backlog(self.run)
-        arrived = [_Waiting(self.commit, batch, _edges(batch, slices)) for batch in _merged(new)]
+        steps = range(self.step, self.step + max(1, round(records / _RECORDS_A_STEP)))
+        arrived = [_Waiting(self.step, batch, _edges(batch, slices)) for batch in _merged(new)]
         waiting = [*self.waiting, *arrived]
-        _index(db, [each.slice(self.commit % slices) for each in waiting])
-        finished = self.commit - slices + 1  # that commit's batches have now given every slice
+        _index(db, [part for each in waiting for part in each.due(steps)])
+        finished = steps.stop - slices  # batches that came by this step have now given every slice
         db.execute(
-            "DELETE FROM batches WHERE run = :run AND (number <= :finished OR number = :commit)",
+            "DELETE FROM batches WHERE run = :run AND (number <= :finished OR number = :step)",
             run=self.run,
             finished=finished,
-            commit=self.commit,
+            step=self.step,
         )
-        for each in arrived:
-            _store(db, each)
-        return Backlog(self.run, self.commit + 1, tuple(each for each in waiting if each.commit > finished))
+        if self.step > finished:
+            for each in arrived:
+                _store(db, each)
+        return Backlog(self.run, steps.stop, tuple(each for each in waiting if each.first_step > finished))
 
 
 def read_batches(db: Connection) -> list[Batch]:
@@ -111,8 +122,8 @@ def index_leftovers(db: Connection) -> None:
 def _store(db: Connection, waiting: _Waiting) -> None:
     batch = waiting.batch._asdict() | {"request_ids": json.encode(waiting.batch.request_ids).decode()}
     db.execute(
-        "INSERT INTO batches VALUES (:run, :commit, :form, :digests, :request_ids, :numbers)",
-        commit=waiting.commit,
+        "INSERT INTO batches VALUES (:run, :step, :form, :digests, :request_ids, :numbers)",
+        step=waiting.first_step,
         **batch,
     )
 

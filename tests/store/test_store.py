@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from pipeline.errors import JobError, RunStopped
 from pipeline.store import FAILED, Field, Form, Records, Store, migrations, refresh_target
 from pipeline.store.migrations import MIGRATIONS
 from tests.harness import wait_until
-from tests.store.support import FORM, NIGHT, PRICED, Run, at, digests, records, stored, total
+from tests.store.support import FORM, NIGHT, PRICED, Run, at, digests, execute, records, stored, total
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ def test_whatever_was_committed_is_found_at_once_and_after_a_kill(location, seed
         with Store.open(location) as store:
             run = Run(store)
             for _ in range(chance.choice([3, 40])):
-                batch = range(len(expected), len(expected) + chance.choice([0, 1, 20, 150]))
+                batch = range(len(expected), len(expected) + chance.choice([0, 1, 20, 150, 150, 150, 900]))
                 value = chance.random()
                 run.commit(records(batch, value=value))
                 expected |= {state: {"a": value, "b": value} for state in batch}
@@ -41,6 +43,14 @@ def test_whatever_was_committed_is_found_at_once_and_after_a_kill(location, seed
             assert stored(reader, states) == expected
             assert reader.describe().answers == 2 * len(expected)
             reader.check()
+
+
+def test_commits_of_any_size_are_all_indexed_without_a_last_one(store):
+    run, sizes = Run(store), [150, 5000, 150, 14_000, 900, *[0] * 32]
+    for start, stop in pairwise(accumulate(sizes, initial=0)):
+        run.commit(records(range(start, stop)))
+    counts = "SELECT (SELECT count(*) FROM answers), (SELECT count(*) FROM batches)"
+    assert execute(os.environ["JEV_PIPELINE_STORE"], counts) == [(sum(sizes), 0)]
 
 
 def test_a_later_record_replaces_an_earlier_and_a_refresh_sees_only_its_own(store):
