@@ -21,8 +21,8 @@ from pipeline.engine.rows.open_work import WorkMaker
 from pipeline.job.calls import Packing, PackingChoice
 from pipeline.job.schema import Job
 from pipeline.providers.base import Effort
-from pipeline.store import digest_state
 from pipeline.store.seen import Seen
+from pipeline.tables.states import digest_state
 
 _NO_RUN = -1
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, Self
 
@@ -119,12 +120,19 @@ class Prepared:
             hold=is_run,
         )
 
+    @cached_property
+    def input_identity(self) -> str:
+        """Equal for runs over the same rows. A stream has no name, so all streams count as one input."""
+        if self.options.frame is not None:
+            return self.options.frame.digest()
+        path = self.job.input.path
+        return path if self.options.stream is not None else location_of(path).identity
+
     @property
     def refresh_target(self) -> str:
         """A stopped refresh resumes only for the same output, or the same table in memory."""
-        frame = self.options.frame
-        table = frame.digest() if frame is not None and self.options.refresh else ""
-        return refresh_target(self.options.kind, table or self.job.output.path)
+        target = self.job.output.path if self.options.frame is None else self.input_identity
+        return refresh_target(self.options.kind, target)
 
     def lookup(self, runs: RunNumbers) -> Lookup:
         return Lookup(self.job, self.store, self.forms, self.follow_ups, self.corrections, runs, self._reused_scopes)

@@ -127,8 +127,8 @@ class Run:
         log.info("Run %d of %r began, on the store %s", start.id, job.name, self._store.location)
         self._output.last_summary = start.last_summary
         self._output.store_mark = lambda: to_builtins(self._store.mark(job.name))
-        if options.kind == "run" and options.stream is None and not options.offline:
-            await self._locks.take(job, prepared.forms)
+        if not options.offline:
+            await self._locks.take(prepared.input_identity, prepared.forms)
         runs = RunNumbers(start.id, start.first_run, start.last_published_run)
         self._labeling = Labeling(prepared, provider, runs, tasks)
         await self._labeling.run()
@@ -148,7 +148,8 @@ class Run:
     async def _watch(self) -> None:
         minutes = self._job.limits.max_minutes
         while self._clock.now() - self._prepared.started < 60 * (minutes or inf):
-            self._report(self._summary("running", None))
+            if self._options.on_progress is not None:
+                self._report(self._summary("running", None))
             await self._clock.sleep(_TICK_S)
         self.hurry()
         raise RunStopped(f"Out of time after `limits.max_minutes` of {minutes:g}. Run the same command to go on.")

@@ -7,9 +7,8 @@ from msgspec import json
 from pipeline.clock import Clock
 from pipeline.engine.calls.forms import Forms
 from pipeline.errors import RunStopped
-from pipeline.job.schema import Job
 from pipeline.store import Store
-from pipeline.tables.files.location import Location, location_of
+from pipeline.tables.files.location import Location
 
 _MOST_LOCKS = 32  # on SQLite, each is an open file
 _POLL_S = 0.1
@@ -28,9 +27,8 @@ class QuestionLocks:
         self.is_waiting = False
         self._store, self._clock = store, clock
 
-    async def take(self, job: Job, forms: Forms) -> None:
-        """They are held until the store is closed."""
-        rows = location_of(job.input.path).identity
+    async def take(self, rows: str, forms: Forms) -> None:
+        """`rows` is equal for the same input. The locks are held until the store is closed."""
         # Every run takes its locks in one order, so no two wait for each other.
         for key in sorted(forms.keys.values())[:_MOST_LOCKS]:
             while not await self._store.try_lock(_lock_name("question", forms.scope, rows, key)):

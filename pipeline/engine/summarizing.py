@@ -31,7 +31,7 @@ def summarize(
         stream, spend = labeling.stream, labeling.buyer.spend
         saved_usd = sum(stream.reused_usd.values())
         facts |= spend.facts()
-        facts["reused"] = stream.reused_rows + unchanged_rows
+        facts["reused"] = stream.reused_rows + prepared.output.unchanged.ok
         facts["saved_usd"] = None if isnan(saved_usd) else float(saved_usd)
         facts["packing"] = labeling.audit and labeling.audit.summary(spend.cost_usd)
         facts["bound_by"] = _bound_by(labeling, seconds, cpu_s, is_paced=prepared.provider.is_paced)

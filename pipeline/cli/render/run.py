@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pipeline.causes import explain
 from pipeline.cli.render.text import Lines, aligned
 from pipeline.engine.plan import Plan
 from pipeline.engine.summary import PackingSummary, Summary
@@ -49,6 +50,7 @@ def _row_lines(summary: Summary) -> Lines:
             yield name, ", ".join(shares) + (f" and {more} more" if (more := len(counts) - len(shares)) else "")
     for code, count in summary.failures.items():
         yield "Failed", f"{count:,} like {summary.first_errors[code]}"
+        yield "", explain(code).next_step
     if len(summary.models) > 1:
         yield "Models", "mixed: " + ", ".join(f"{count:,} rows by {model}" for model, count in summary.models.items())
     yield from (("Changed", change) for change in summary.changes)
@@ -58,13 +60,12 @@ def _spend_lines(summary: Summary) -> Lines:
     checks = f" ({summary.checks:,} to check the service)" if summary.checks else ""
     retries = f", {summary.retries:,} retries ({_counts(summary.retries_by_cause)})" if summary.retries else ""
     yield "Requests", f"{summary.requests:,}{checks}{retries}"
-    if summary.input_tokens or not summary.requests:
+    has_bought = summary.unknown_calls or summary.ok > summary.reused
+    if summary.input_tokens or not has_bought:
         yield "Tokens", f"{summary.input_tokens:,} in, {summary.output_tokens:,} out"
     else:
         yield "Tokens", "not reported"
     yield "Cost", "unknown" if summary.cost_usd is None else dollars(summary.cost_usd)
-    if summary.saved_usd:
-        yield "Reused", f"answers that had cost {dollars(summary.saved_usd)}"
     if summary.unknown_calls:
         held = f", counted against the budget as {dollars(summary.unknown_usd)}" if summary.unknown_usd else ""
         yield "Unknown", f"{summary.unknown_calls:,} more calls may have been billed{held}"
@@ -102,7 +103,8 @@ def _packing_lines(packing: PackingSummary) -> Lines:
                 (packing.audit_input_tokens, packing.audit_cost_usd),
             )
         )
-        yield "Packing", f"{packing.packed_rows:,} rows {packing.layout}; net saving {saved} after an audit of {cost}"
+        gain = f"net saving {saved}" if packing.saved_input_tokens > 0 else "no saving"
+        yield "Packing", f"{packing.packed_rows:,} rows packed ({packing.layout}); {gain} after an audit of {cost}"
     if packing.rechecked_rows:
         yield "Rechecked", f"{packing.rechecked_rows:,} rows had an unsure answer, which was asked again alone"
     for name, each in packing.agreement.items():

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipeline.job.schema import Job
 from pipeline.tables.batches import CHUNK_BYTES, weight
+from pipeline.tables.sinks.parts import LastChunk
 from pipeline.tables.sources import Chunk, Source
 from pipeline.tables.states import cut_states, digest_state
 
@@ -51,7 +52,8 @@ def read_batches(source: Source, job: Job, *, numbers_per_row: int) -> Iterator[
         chunks.append(chunk)
         rows += chunk.rows.num_rows
         size += _chunk_bytes(chunk)
-        if 2 * rows >= max_rows or 4 * size >= CHUNK_BYTES:
+        ends_a_partition = isinstance(chunk, LastChunk)  # which must not wait for the next one's answers
+        if ends_a_partition or 2 * rows >= max_rows or 4 * size >= CHUNK_BYTES:
             yield Batch(chunks, job)
             chunks, rows, size = [], 0, 0
     if chunks:

@@ -29,6 +29,8 @@ class FollowUps:
     def __init__(self, job: Job, conditions: Conditions, forms: Forms) -> None:
         self.has_any = any(question.when for question in job.questions.values())
         self._job, self._conditions, self._order = job, conditions, job.ordered_questions
+        self.awaited = {earlier for name in self._order for earlier in conditions.earlier(name)}
+        """The questions on which others depend."""
         sent = {question.digest(): place for place, question in enumerate(forms.questions.values())}
         self._sent_count = len(sent)
         self._places = {

@@ -60,7 +60,7 @@ class Labeler:
     def outcomes(self, opened: OpenBatch) -> Outcomes:
         answers, slots = opened.answers, opened.batch.slots
         scopes = opened.scopes(is_final=True)
-        is_needed = self._follow_ups.sent_for({name: scope.applies for name, scope in scopes.items()}, len(slots))
+        is_needed = self._follow_ups.sent_for(opened.wanted(scopes), len(slots))
         is_refused = is_needed & (answers.numbers[:, self._first_columns] == REFUSED)[slots]
         lacks_answer = (is_needed & ~answers.is_present[slots]).any(axis=1)
         has_error = np.isin(slots, list(answers.errors))
@@ -69,7 +69,7 @@ class Labeler:
             (lacks_answer & has_error, Status.FAILED),
             (lacks_answer, Status.PENDING),
             (is_refused.any(axis=1), Status.FAILED),
-            (~is_needed.any(axis=1), Status.SKIPPED),
+            (~np.any([scope.applies for scope in scopes.values()], axis=0), Status.SKIPPED),
         ]
         statuses = np.select([rows for rows, _ in rules], [status for _, status in rules], Status.OK)
         return Outcomes(scopes, is_needed, is_refused, statuses)

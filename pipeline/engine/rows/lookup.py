@@ -13,6 +13,7 @@ from pipeline.engine.rows.answers import Answers, RunNumbers
 from pipeline.engine.rows.batch import Batch, read_batches
 from pipeline.engine.rows.follow_ups import Flags, FollowUps, Scope
 from pipeline.job.schema import Job
+from pipeline.questions import REFUSED
 from pipeline.store import FAILED, FAILED_OWN, Finder, Form, Store
 from pipeline.tables.labels.columns import Corrected
 from pipeline.tables.labels.corrections import Corrections
@@ -41,13 +42,27 @@ class OpenBatch:
                 numbers[is_due[self.batch.slots]] = np.nan
         return self._follow_ups.scopes(self._matches, numbers, self.corrected)
 
+    def wanted(self, scopes: Mapping[str, Scope]) -> dict[str, Flags]:
+        """By question, the rows that need the model's answer.
+
+        A correction stands in for an earlier answer that failed, or that failure would take its follow-ups with it.
+        """
+        answers, slots = self.answers, self.batch.slots
+        wanted = {name: scope.applies for name, scope in scopes.items()}
+        for name in self._follow_ups.awaited & self.corrected.keys():
+            first = self._follow_ups.numbers_of(name, answers.numbers)[slots, 0]
+            has_failed = np.isin(slots, [*answers.past_failures, *answers.errors]) & np.isnan(first)
+            is_corrected = ~np.isnan(self.corrected[name].indexes[:, 0])
+            wanted[name] = wanted[name] & ~(is_corrected & (has_failed | (first == REFUSED)))
+        return wanted
+
     def lacking(self, rows_by_question: Mapping[str, Flags] | None = None) -> Flags:
         """By slot and question: what these rows need, or those to which a question applies, and is still to ask."""
         answers, slots = self.answers, self.batch.slots
         is_lacking = (~answers.is_present | answers.is_stale) & ~self.was_asked
         is_lacking[list(answers.errors.keys() - self.work.keys())] = False  # it has failed in this run
         if self._follow_ups.has_any:
-            wanted = rows_by_question or {name: scope.applies for name, scope in self.scopes().items()}
+            wanted = rows_by_question or self.wanted(self.scopes())
             rows, places = np.nonzero(self._follow_ups.sent_for(wanted, len(slots)))
             is_needed = np.zeros_like(is_lacking)
             is_needed[slots[rows], places] = True

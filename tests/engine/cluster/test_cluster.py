@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
@@ -164,3 +165,11 @@ def test_no_workers_another_version_and_a_lost_scheduler_each_stop_the_run(proje
     finally:
         fleet.close()
     assert pipeline.plan(project.job).reused >= project.sim.bill.requests - 16
+
+
+def test_follow_ups_on_a_table_are_asked_only_where_they_apply(project, fleet):
+    refund = {"type": "boolean", "instructions": "Is a refund wanted?", "when": {"team": "billing"}}
+    keys = {"questions": project.settings["questions"] | {"refund": refund}, "provider": project.settings["provider"]}
+    rows = pipeline.label(pa.table({"text": texts(300)}), state="text", cluster=fleet.client, **keys).to_pylist()
+    assert [row["refund"] is not None for row in rows] == [row["team"] == "billing" for row in rows]
+    assert project.sim.calls == 300 + sum(row["team"] == "billing" for row in rows)
