@@ -1,7 +1,7 @@
 """Answers, spend, runs and locks, in SQLite or PostgreSQL. `Store` is the only way in."""
 
 from pipeline.store.allowances import Allowance
-from pipeline.store.answers import FAILED, FAILED_OWN, Field, Form, Found, Records, digest_state
+from pipeline.store.answers import FAILED, FAILED_OWN, Field, Form, Found, Records
 from pipeline.store.commits import Commit, Grant, Hold
 from pipeline.store.dialects.base import StoreDamaged
 from pipeline.store.finder import Finder
@@ -34,6 +34,5 @@ __all__ = [
     "Store",
     "StoreDamaged",
     "StoreMark",
-    "digest_state",
     "refresh_target",
 ]

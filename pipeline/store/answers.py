@@ -3,8 +3,6 @@
 No row text is kept.
 """
 
-from hashlib import sha256
-
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -15,10 +13,6 @@ FAILED_OWN = "failed_own"
 """Like FAILED, for a failure that was shown to be the row's own."""
 RETRACTED = ""
 """Stands in a form for the digest of a question whose answer was withdrawn."""
-
-
-def digest_state(state: bytes) -> bytes:
-    return sha256(state).digest()[:DIGEST_BYTES]
 
 
 def digest_keys(digests: bytes) -> NDArray[np.int64]:
