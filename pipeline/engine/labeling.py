@@ -60,7 +60,8 @@ class Labeling:
         self._open_work = OpenWork(self._maker, forms)
         self._labeler = Labeler(job, prepared.label_schema, forms, prepared.follow_ups, runs)
         self._threads = Threads(ThreadPoolExecutor(1, "reader"), ThreadPoolExecutor(1, "writer"))
-        self._withdrawn: set[str] = set()
+        self._retracted_from_store: set[str] = set()
+        self._retracting: asyncio.Task[None] | None = None
         self.stream = self._new_stream()
 
     def _new_stream(self) -> Stream:
@@ -79,18 +80,13 @@ class Labeling:
         await self.buyer.start()
         if self._trial is not None and self.audit is not None:
             await self._try_packing(self._trial)
-            self._tasks.start(self._withdraw_at_once(self.audit))
+            await self._retract_from_store(self.audit.distrusted)  # what a stopped run of this job had packed
+            self._retracting = self._tasks.start(self._retract_at_once(self.audit))
         await self._pass_over_rows()
-        if self.audit is not None and self._earlier_usage is not None:
+        if self.audit is not None:
             self.audit.end_bulk()
             if self.audit.retracted:
-                log.info("Labeling the rows again, without the packed answers that were retracted")
-                self.audit.give_up("packed answers were retracted")
-                await self._commit_and_withdraw()
-                self._prepared.output.restart()
-                self._earlier_usage.rewind()
-                self.stream = self._new_stream()
-                await self._pass_over_rows(is_again=True)
+                await self._label_again(self.audit)
         if shortfall := self.buyer.reservations.shortfall:
             raise shortfall
 
@@ -104,7 +100,6 @@ class Labeling:
             self.buyer.submit(work)
 
         await trial.run(sample, submit)
-        await self._withdraw(self._distrusted())  # what a stopped run of this job had packed
         self._tasks.start(trial.time_the_bulk())
 
     def _work_below(self, ceiling: Callable[[], bytes | None]) -> Iterator[list[Work]]:
@@ -124,29 +119,38 @@ class Labeling:
 
         await self.stream.run(self.lookup.read(self._prepared.source), write)
 
-    async def _withdraw_at_once(self, audit: Audit) -> None:
+    async def _label_again(self, audit: Audit) -> None:
+        log.info("Labeling the rows again, without the packed answers that were retracted")
+        assert self._retracting is not None and self._earlier_usage is not None
+        self._retracting.cancel()
+        audit.give_up("packed answers were retracted")
+        await self._retract(audit)
+        self._earlier_usage.rewind()
+        self.stream = self._new_stream()
+        await self._pass_over_rows(is_again=True)
+
+    async def _retract_at_once(self, audit: Audit) -> None:
         """Should the run be killed before its end, the next one must not publish what this one found wrong."""
         while True:
             await audit.has_new_proof.wait()
             audit.has_new_proof.clear()
-            await self._commit_and_withdraw()
+            await self._retract(audit)
 
-    async def _commit_and_withdraw(self) -> None:
-        names = self._distrusted()  # no packed answer to these is added from here on
+    async def _retract(self, audit: Audit) -> None:
+        """From the output, whose published partitions become due again, and from the store."""
+        names = set(audit.distrusted)  # no packed answer to these is added from here on
+        await asyncio.get_running_loop().run_in_executor(self._threads.writer, self._prepared.output.restart)
         await self.buyer.writer.commit()
-        await self._withdraw(names)
+        await self._retract_from_store(names)
 
-    def _distrusted(self) -> set[str]:
-        return set() if self.audit is None else set(self.audit.distrusted)
-
-    async def _withdraw(self, names: set[str]) -> None:
-        """Take these questions' packed answers out of the store. They must all have been committed."""
-        if names <= self._withdrawn:
+    async def _retract_from_store(self, names: set[str]) -> None:
+        """These questions' packed answers must all have been committed."""
+        if names <= self._retracted_from_store:
             return
         job = self._prepared.job
         keys = {self._prepared.forms.keys[name] for name in names}
         await self._prepared.store.retract(job.name, self._runs.this, keys, job.packing.request_layout)
-        self._withdrawn |= names
+        self._retracted_from_store |= names
 
     async def wind_down(self) -> None:
         """Once the run's tasks have ended, however they did: store all that was paid for."""
@@ -154,7 +158,9 @@ class Labeling:
         self.buyer.spend.enter_reuse(self.stream.reused_usd)
         try:
             await self.buyer.wind_down()
-            await self._withdraw(self._distrusted())
+            if self.audit is not None and not self.audit.distrusted <= self._retracted_from_store:
+                self._prepared.output.restart()
+                await self._retract_from_store(self.audit.distrusted)
         finally:
             for thread in self._threads:
                 thread.shutdown(cancel_futures=True)

@@ -142,8 +142,8 @@ class _Survey:
 
     def work(self, opened: OpenBatch) -> Iterator[tuple[list[Work], bool]]:
         """The batch's work, and whether it is certain or depends on answers to come."""
-        slots, scopes = opened.batch.slots, opened.scopes()
-        may_apply = np.any([scope.applies | scope.is_undecided for scope in scopes.values()], axis=0)
+        slots, reaches = opened.batch.slots, opened.reaches()
+        may_apply = np.any([reach.applies | reach.is_undecided for reach in reaches.values()], axis=0)
         self.rows += len(slots)
         self.empty += int(np.count_nonzero(slots == EMPTY_SLOT))
         self.skipped += int(np.count_nonzero((slots != EMPTY_SLOT) & ~may_apply))
@@ -154,7 +154,7 @@ class _Survey:
             self.paying_rows += len(work)
             yield self._as_sent(work), True
         for wave in self._follow_ups.waves()[1:]:
-            lacking = opened.lacking({name: scopes[name].is_undecided for name in wave})
+            lacking = opened.lacking({name: reaches[name].is_undecided for name in wave})
             for work in self._unseen(opened, lacking):
                 yield self._as_sent(work), False
 

@@ -1,6 +1,6 @@
-"""The credit that calls go out on.
+"""The hold on the budget, out of which each call is reserved.
 
-A call goes out only on credit that the store already shows as held, so a killed run leaves its open calls counted.
+A call goes out only on money that the store already shows as held, so a killed run leaves its open calls counted.
 Each commit renews the hold, a small block ahead of the calls in flight.
 """
 
@@ -13,7 +13,7 @@ from pipeline.errors import BudgetReached
 _ROUNDING_USD = 1e-12
 
 
-class Credit(NamedTuple):
+class WantedHold(NamedTuple):
     """A hold to ask the store for. `taken_usd` of it may be spent before the store has answered."""
 
     calls: int
@@ -57,7 +57,7 @@ class Budget:
         return 2 * (self._covered_calls - self._reserved_calls) < self.open_calls
 
     def reserve(self, usd: float) -> bool:
-        """Take credit for one call, if the hold covers it."""
+        """Reserve one call, if the hold covers it."""
         self._next_usd = usd
         if self._reserved_calls >= self._covered_calls or self._reserved_usd + usd > self._covered_usd + _ROUNDING_USD:
             return False
@@ -83,7 +83,7 @@ class Budget:
             return usd > self.left_usd
         return usd > max(self.left_usd, 0) + self._reserved_usd - self._renewed_from.usd
 
-    def begin_renewal(self) -> Credit:
+    def begin_renewal(self) -> WantedHold:
         """Call it at the moment that a commit's content is fixed."""
         open_calls = self.open_calls
         open_usd = self._reserved_usd - self._released_usd
@@ -94,7 +94,7 @@ class Budget:
         self._covered_calls = min(self._covered_calls, self._reserved_calls + block)
         self._covered_usd = min(self._covered_usd, self._reserved_usd + block_usd)
         self._renewing_from = _Total(self._released_calls, self._released_usd)
-        return Credit(open_calls + block, open_usd + block_usd, max(0.0, self._covered_usd - self._released_usd))
+        return WantedHold(open_calls + block, open_usd + block_usd, max(0.0, self._covered_usd - self._released_usd))
 
     def end_renewal(self, calls: int, held_usd: float, left_usd: float, tightest_cap: str) -> None:
         self._renewed_from = self._renewing_from

@@ -55,14 +55,14 @@ class StoreWriter:
                 self._timer = None
             records, lines = self.records, self.lines
             self.records, self.lines = [], defaultdict(Line)
-            credit = self._budget.begin_renewal()
-            hold = None if is_last else Hold(self._hold, credit.calls, credit.wanted_usd, credit.taken_usd)
+            wanted = self._budget.begin_renewal()
+            hold = None if is_last else Hold(self._hold, wanted.calls, wanted.wanted_usd, wanted.taken_usd)
             try:
                 grant = await self._store.commit(self._run, Commit(records, lines, self._price, hold))
             except Exception:
                 self._put_back(records, lines)
                 raise
-            self._budget.end_renewal(credit.calls, grant.held_usd, grant.left_usd, grant.tightest_cap)
+            self._budget.end_renewal(wanted.calls, grant.held_usd, grant.left_usd, grant.tightest_cap)
         self.on_renewed()
 
     def _put_back(self, records: list[Records], lines: dict[Heading, Line]) -> None:

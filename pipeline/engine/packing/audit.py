@@ -68,8 +68,6 @@ class Audit:
 
     def _review_packs(self, packs: Sequence[Call], work: Sequence[Work], answers: Numbers) -> Review:
         names = packs[0].request.questions
-        for pack in packs:
-            self._packer.pack_answered(pack)
         is_audited = np.array([each.is_audited for each in work])
         for row in np.flatnonzero(is_audited).tolist():
             work[row].packed_answers = answers[row].copy()
@@ -80,6 +78,7 @@ class Audit:
         asks_again = is_withheld | is_unsure
         asks_again |= has_gap & asks_again.any(axis=1, keepdims=True)
 
+        self._packer.packs_answered(packs, asked_again=int(np.count_nonzero(asks_again.any(axis=1))))
         self._packed_rows += int(np.count_nonzero(~is_withheld.all(axis=1)))
         self._rechecked_rows += int(np.count_nonzero(is_unsure.any(axis=1) & ~is_audited))
         self._packed_answers += is_unsure.size

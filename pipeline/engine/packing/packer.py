@@ -17,7 +17,8 @@ from pipeline.providers.tokens import REQUEST_TOKENS
 AUDITED_SHARE = 0.01
 _PACK_SECONDS = 0.25  # a larger part of the token rate would not fit in the service's burst
 _ENVELOPE_BYTES = 100
-_LONE_BACKLOG = 48
+_LONE_BACKLOG = 64
+_MIX_SHARE = 0.8
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Packer(WorkQueue):
         self._most_rows, self._max_bytes = packing.rows, provider.max_pack_bytes
         self._packable: dict[tuple[str, ...], deque[Work]] = {}
         self._last_rows: int | None = None
+        self._packs_answered = self._asked_again = self._lone_since_pack = 0
         self._answered_at: dict[int, float] = {}
 
     def __bool__(self) -> bool:
@@ -62,11 +64,25 @@ class Packer(WorkQueue):
         return max(cheaper_up_to, (tokens_per_request - row.tokens) / row.copies)
 
     def take(self, most: int) -> list[Call]:
-        """Packs go first while few lone calls wait, so that neither the request nor the token limit lies idle."""
         calls: list[Call] = []
-        while len(calls) < most and self._packable and len(self._lone) < _LONE_BACKLOG:
-            calls.append(self._next_pack())
+        while len(calls) < most and self._packable:
+            if self._is_a_packs_turn():
+                calls.append(self._next_pack())
+                self._lone_since_pack = 0
+            else:
+                calls += super().take(1)
+                self._lone_since_pack += 1
         return calls + super().take(most - len(calls))
+
+    def _is_a_packs_turn(self) -> bool:
+        """Packs use up the token limit and their rechecks the request limit, so an even mix leaves neither idle.
+
+        Slightly more packs go than the mix needs, until some lone calls are always waiting.
+        """
+        if not self._lone:
+            return True
+        lone_per_pack = self._asked_again / max(self._packs_answered, 1)
+        return len(self._lone) < _LONE_BACKLOG and self._lone_since_pack >= _MIX_SHARE * lone_per_pack
 
     def take_full(self) -> list[Call]:
         """Every call that more work could not add to."""
@@ -125,8 +141,11 @@ class Packer(WorkQueue):
     def stop_after_auditing(self, rows: int) -> None:
         self._last_rows = rows
 
-    def pack_answered(self, pack: Call) -> None:
-        self._answered_at[len(pack.work)] = pack.landed_at
+    def packs_answered(self, packs: Sequence[Call], *, asked_again: int) -> None:
+        self._answered_at.update({len(pack.work): pack.landed_at for pack in packs})
+        if self.audits_as_it_goes:
+            self._packs_answered += len(packs)
+            self._asked_again += asked_again
 
     def pack_timed_out(self, pack: Call) -> None:
         """Unless packs as large were answered meanwhile, which points to a row, packs are too slow at this size."""

@@ -15,7 +15,7 @@ from pipeline.tables.labels.conditions import Conditions
 Flags = NDArray[np.bool_]
 
 
-class Scope(NamedTuple):
+class Reach(NamedTuple):
     """Of one question, by row."""
 
     applies: Flags
@@ -53,21 +53,21 @@ class FollowUps:
                 matches[name] = matches[name] & cells
         return matches
 
-    def scopes(
+    def reaches(
         self, matches: Mapping[str, Flags], numbers: NDArray[np.float64], corrected: Mapping[str, Corrected]
-    ) -> dict[str, Scope]:
+    ) -> dict[str, Reach]:
         """`numbers` has each row's answers so far."""
-        scopes: dict[str, Scope] = {}
+        reaches: dict[str, Reach] = {}
         for name in self._order:
             is_possible, is_waiting = matches[name].copy(), np.zeros(len(matches[name]), bool)
             for earlier, labels in self._conditions.earlier(name).items():
-                before, answers = scopes[earlier], self.numbers_of(earlier, numbers)
+                before, answers = reaches[earlier], self.numbers_of(earlier, numbers)
                 is_match, is_known = has_label(self._job.questions[earlier], labels, answers, corrected.get(earlier))
                 is_open = before.is_undecided | (before.applies & ~is_known)
                 is_possible &= is_open | (before.applies & is_match)
                 is_waiting |= is_open
-            scopes[name] = Scope(is_possible & ~is_waiting, is_possible & is_waiting)
-        return scopes
+            reaches[name] = Reach(is_possible & ~is_waiting, is_possible & is_waiting)
+        return reaches
 
     def sent_for(self, rows_by_question: Mapping[str, Flags], rows: int) -> Flags:
         """Rows by the questions that are sent: those that these questions need in these rows."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pipeline.engine.calls.forms import Forms
 from pipeline.engine.rows.answers import NONE, RunNumbers
 from pipeline.engine.rows.batch import EMPTY_SLOT
-from pipeline.engine.rows.follow_ups import Flags, FollowUps, Scope
+from pipeline.engine.rows.follow_ups import Flags, FollowUps, Reach
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.job.schema import Job
 from pipeline.questions import REFUSED
@@ -34,7 +34,7 @@ class Status(IntEnum):
 class Outcomes(NamedTuple):
     """By row."""
 
-    scopes: Mapping[str, Scope]
+    reaches: Mapping[str, Reach]
     is_needed: Flags
     """And by question that is sent."""
     is_refused: Flags
@@ -59,8 +59,8 @@ class Labeler:
 
     def outcomes(self, opened: OpenBatch) -> Outcomes:
         answers, slots = opened.answers, opened.batch.slots
-        scopes = opened.scopes(is_final=True)
-        is_needed = self._follow_ups.sent_for(opened.wanted(scopes), len(slots))
+        reaches = opened.reaches(is_final=True)
+        is_needed = self._follow_ups.sent_for(opened.wanted(reaches), len(slots))
         is_refused = is_needed & (answers.numbers[:, self._first_columns] == REFUSED)[slots]
         lacks_answer = (is_needed & ~answers.is_present[slots]).any(axis=1)
         has_error = np.isin(slots, list(answers.errors))
@@ -69,10 +69,10 @@ class Labeler:
             (lacks_answer & has_error, Status.FAILED),
             (lacks_answer, Status.PENDING),
             (is_refused.any(axis=1), Status.FAILED),
-            (~np.any([scope.applies for scope in scopes.values()], axis=0), Status.SKIPPED),
+            (~np.any([reach.applies for reach in reaches.values()], axis=0), Status.SKIPPED),
         ]
         statuses = np.select([rows for rows, _ in rules], [status for _, status in rules], Status.OK)
-        return Outcomes(scopes, is_needed, is_refused, statuses)
+        return Outcomes(reaches, is_needed, is_refused, statuses)
 
     def usage_by_row(self, opened: OpenBatch, outcomes: Outcomes, by_slot: Numbers) -> Numbers:
         """A state's bill goes to the first of its rows that asks anything, or failing that to its first."""
@@ -91,7 +91,7 @@ class Labeler:
         numbers = answers.numbers[slots]
         columns: dict[str, pa.Array] = {}
         for name, question in job.questions.items():
-            applies = outcomes.scopes[name].applies if question.when else None
+            applies = outcomes.reaches[name].applies if question.when else None
             own = self._follow_ups.numbers_of(name, numbers)
             columns.update(answer_columns(job, name, own, opened.corrected.get(name), applies))
 

@@ -11,7 +11,7 @@ from pipeline.engine.calls.work import Work
 from pipeline.engine.packing.recheck import Recheck
 from pipeline.engine.rows.answers import Answers, RunNumbers
 from pipeline.engine.rows.batch import Batch, read_batches
-from pipeline.engine.rows.follow_ups import Flags, FollowUps, Scope
+from pipeline.engine.rows.follow_ups import Flags, FollowUps, Reach
 from pipeline.job.schema import Job
 from pipeline.questions import REFUSED
 from pipeline.store import FAILED, FAILED_OWN, Finder, Form, Store
@@ -32,7 +32,7 @@ class OpenBatch:
         self._follow_ups = follow_ups
         self._matches = follow_ups.match_cells(batch)
 
-    def scopes(self, *, is_final: bool = False) -> dict[str, Scope]:
+    def reaches(self, *, is_final: bool = False) -> dict[str, Reach]:
         """Until the batch is final, an answer that is about to be asked again decides nothing."""
         numbers = self.answers.numbers[:0]
         if self._follow_ups.has_any:
@@ -40,15 +40,15 @@ class OpenBatch:
             if not is_final:
                 is_due = np.asarray((self.answers.is_stale & self.answers.is_present & ~self.was_asked).any(axis=1))
                 numbers[is_due[self.batch.slots]] = np.nan
-        return self._follow_ups.scopes(self._matches, numbers, self.corrected)
+        return self._follow_ups.reaches(self._matches, numbers, self.corrected)
 
-    def wanted(self, scopes: Mapping[str, Scope]) -> dict[str, Flags]:
+    def wanted(self, reaches: Mapping[str, Reach]) -> dict[str, Flags]:
         """By question, the rows that need the model's answer.
 
         A correction stands in for an earlier answer that failed, or that failure would take its follow-ups with it.
         """
         answers, slots = self.answers, self.batch.slots
-        wanted = {name: scope.applies for name, scope in scopes.items()}
+        wanted = {name: reach.applies for name, reach in reaches.items()}
         for name in self._follow_ups.awaited & self.corrected.keys():
             first = self._follow_ups.numbers_of(name, answers.numbers)[slots, 0]
             has_failed = np.isin(slots, [*answers.past_failures, *answers.errors]) & np.isnan(first)
@@ -62,7 +62,7 @@ class OpenBatch:
         is_lacking = (~answers.is_present | answers.is_stale) & ~self.was_asked
         is_lacking[list(answers.errors.keys() - self.work.keys())] = False  # it has failed in this run
         if self._follow_ups.has_any:
-            wanted = rows_by_question or self.wanted(self.scopes())
+            wanted = rows_by_question or self.wanted(self.reaches())
             rows, places = np.nonzero(self._follow_ups.sent_for(wanted, len(slots)))
             is_needed = np.zeros_like(is_lacking)
             is_needed[slots[rows], places] = True

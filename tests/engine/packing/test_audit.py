@@ -1,5 +1,7 @@
 """The audit keeps wrong packed answers out of the output and the store."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pipeline
@@ -63,3 +65,23 @@ def test_plan_and_run_agree_on_whether_the_budget_repays_the_audit(virtual):
             summary = stop.summary
         assert plan.packs == (summary.packing.unpacked_because is None)
         assert (plan.cost_usd > cap) == (summary.outcome == "budget")
+
+
+def test_partitions_published_before_the_proof_are_labeled_again_even_if_the_run_stops(virtual):
+    for day in range(6):
+        (folder := virtual.folder / "lake" / f"day={day}").mkdir(parents=True)
+        pq.write_table(pa.table({"text": texts(300, start=300 * day)}), folder / "part.parquet")
+    virtual.set(input="lake/", output={"path": "out/", "publish": "each"}, packing="shared", limits={"concurrency": 1})
+
+    def script(_):
+        if virtual.sim.calls == 197:
+            virtual.sim.configure(packed_disagreement=1.0)
+        return (402, {}, {}) if virtual.sim.calls > 300 else None
+
+    virtual.sim.configure(script=script)
+    with pytest.raises(pipeline.RunStopped) as caught:
+        virtual.run()
+    assert caught.value.summary.packing.retracted and list((virtual.folder / "out").glob("day=*"))
+    virtual.sim.configure(script=None)
+    virtual.set(limits={}).run()
+    assert virtual.assert_right(virtual.labeled(virtual.folder / "out")) == 1800

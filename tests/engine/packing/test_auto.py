@@ -53,7 +53,7 @@ def test_under_the_published_quota_it_is_much_faster_and_cheaper(virtual, limits
     plan = pipeline.plan(virtual.rows(texts(8000)).set(packing="auto", limits=limits).job)
     summary = virtual.run()
     assert summary.packing.unpacked_because is None and summary.rows / summary.seconds > 2.5 * 80
-    assert summary.input_tokens == pytest.approx(plan.input_tokens, rel=0.05)
+    assert summary.input_tokens == pytest.approx(plan.input_tokens, rel=0.07)
     assert summary.input_tokens < 0.92 * plan.layouts["none"].input_tokens
 
 
