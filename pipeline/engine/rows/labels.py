@@ -17,6 +17,7 @@ from pipeline.engine.rows.follow_ups import Flags, FollowUps, Reach
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.job.schema import Job
 from pipeline.questions import REFUSED
+from pipeline.store import Form
 from pipeline.tables import arrays
 from pipeline.tables.labels.columns import answer_columns, usage_column
 
@@ -112,7 +113,7 @@ class Labeler:
             "truncated": arrays.numbers(opened.batch.is_truncated),
         }
         if job.packing.layout != "none":
-            about_the_run["packing"] = _joined([form.layout for form in answers.forms], form_of)
+            about_the_run["packing"] = _layouts(answers.forms, form_of)
         columns |= {usage_column(job, name): column for name, column in about_the_run.items()}
 
         needs_no_call = outcomes.is_needed.any(axis=1) & (is_reused == outcomes.is_needed).all(axis=1)
@@ -151,6 +152,15 @@ class Labeler:
             for form, total in zip(forms, by_form.tolist(), strict=True):
                 totals[form.model, name] += total
         return totals
+
+
+def _layouts(forms: Sequence[Form], form_of: NDArray[np.int32]) -> pa.Array:
+    """For each row, how its answers were asked: the job's layout, `none`, or both in that order."""
+    packed_layout = next((form.layout for form in forms if form.layout != "none"), "")
+    is_packed = np.array([*(form.layout != "none" for form in forms), False])[form_of].any(axis=1)
+    is_alone = np.array([*(form.layout == "none" for form in forms), False])[form_of].any(axis=1)
+    texts = arrays.strings([f"{packed_layout},none", packed_layout, "none", None])
+    return texts.take(arrays.numbers(np.select([is_packed & is_alone, is_packed, is_alone], [0, 1, 2], 3)))
 
 
 def _joined(names: Sequence[str | None], indexes: NDArray[np.int32]) -> pa.Array:

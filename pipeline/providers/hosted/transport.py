@@ -86,16 +86,17 @@ class NativeTransport(httpx.AsyncBaseTransport):
         sending = self._client.request(request.method, self._url).headers(self._headers).body_bytes(request.content)
         try:
             async with sending.build_streamed() as response:
-                reader, content = response.body_reader, bytearray()
-                while part := await reader.read_chunk():
-                    content += memoryview(part)
-                    if len(content) > MAX_REPLY_BYTES:
-                        raise _too_large()
+                # A stated length binds the server. The client drops that header from a reply that it decompresses.
+                length = response.get_header("content-length") or ""
+                is_small = (
+                    length.isdigit() and int(length) <= MAX_REPLY_BYTES and not response.get_header("transfer-encoding")
+                )
+                content = bytes(await response.bytes()) if is_small else await _read_within_limit(response)
                 status = response.status
                 headers = _read_headers(response, self._success_headers if status == 200 else list(response.headers))
         except PyreqwestError as error:
             raise _as_httpx_error(error) from None
-        return Received(status, headers, bytes(content))
+        return Received(status, headers, content)
 
     def _convert(self, request: httpx.Request) -> None:
         """Put the URL and headers in their native form, which later calls reuse if they share them."""
@@ -137,6 +138,15 @@ class PythonTransport(httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+
+async def _read_within_limit(response: Response) -> bytes:
+    reader, content = response.body_reader, bytearray()
+    while part := await reader.read_chunk():
+        content += memoryview(part)
+        if len(content) > MAX_REPLY_BYTES:
+            raise _too_large()
+    return bytes(content)
 
 
 def _too_large() -> httpx.DecodingError:
