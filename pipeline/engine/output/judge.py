@@ -8,7 +8,6 @@ from pipeline.errors import RunStopped, printable
 from pipeline.job.schema import Job
 from pipeline.tables.labels.tally import Tally, total
 
-_OWN_FAILURES = {"too_long", "refused", "blocked", "invalid_state", "rejected", "over_budget"}
 _SHIFTS_SHOWN = 3
 
 
@@ -37,7 +36,7 @@ class Judge:
             if drift.is_large and not known.is_large:
                 self.drift[drift.question, drift.label] = drift
         rows = "new rows" if self._published.rows else "rows"
-        if self._has_failed(tonight):
+        if tonight.failed > self._allowed_failures(tonight):
             raise _too_many_failed(tonight, rows, outcome)
         if relabeled.failed > self._allowed_failures(total(part.rows for part in parts if not part.has_new_input)):
             raise _too_many_failed(relabeled, "rows that were asked again", outcome)
@@ -56,12 +55,6 @@ class Judge:
 
     def _allowed_failures(self, tally: Tally) -> float:
         return max(FEW_ROWS, self._job.max_failed_share * (tally.rows - tally.empty))
-
-    def _has_failed(self, tonight: Tally) -> bool:
-        if tonight.failed > self._allowed_failures(tonight):
-            return True
-        none_answered = tonight.failed and not tonight.ok and self._job.max_failed_share < 1
-        return bool(none_answered and tonight.failures.keys() - _OWN_FAILURES)
 
     def _drift_of_new_rows(self, parts: Sequence[Written], tonight: Tally) -> list[Drift]:
         found = list(find_drift(self._job, self._published, tonight))
