@@ -26,9 +26,7 @@ def measure_agreement(corrections: Corrections) -> dict[str, Agreement]:
     """For each question on which reviewers have rows in common."""
     found = {}
     for name, by_state in corrections.votes.items():
-        rows = [
-            {corrections.sheets[sheet].reviewer: label for sheet, label in votes.items()} for votes in by_state.values()
-        ]
+        rows = map(corrections.by_reviewer, by_state.values())
         if shared := [row for row in rows if len(row) > 1]:
             reviewers = {reviewer for row in shared for reviewer in row}
             kappa = _kappa([each for row in shared for each in _by_part(row)], sorted(reviewers))

@@ -73,6 +73,10 @@ class GoldSource(ABC):
     """The input's columns that it reads."""
     must_be_whole = False
     """Whether rows that were left blank would bias the figures."""
+    deleted = 0
+    """How many rows were taken out of it, which may have been the right ones."""
+    disputed: frozenset[bytes] = frozenset()
+    """The hashes of its states on which reviewers disagree."""
 
     @abstractmethod
     def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:
@@ -116,7 +120,8 @@ class SampleGold(GoldSource):
         for sheet in corrections.sheets:
             if any(row.is_random and name in row.labels for row in sheet.rows):
                 self.unseen.update(row.digest for row in sheet.rows if row.is_random)
-        self.unseen -= corrections.disputes[name].keys()
+                self.deleted = max(self.deleted, sheet.deleted_random_rows)
+        self.disputed = frozenset(self.unseen & corrections.disputes[name].keys())
 
     def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:
         is_sampled = np.zeros(len(batch), bool)

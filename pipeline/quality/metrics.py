@@ -48,6 +48,8 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     """Rows for which the question's `when` did not hold."""
     examples: int = 0
     """Rows that the model learned from."""
+    disputed: int = 0
+    """Random rows on which reviewers disagree."""
     notes: list[str] = []
     accuracy: float | None = None
     """For tags, the share of rows whose tags are all right."""
@@ -90,7 +92,7 @@ class Metrics:
 
     def __init__(self, question: Question, target_accuracy: float | None) -> None:
         self._question, self._target = question, target_accuracy
-        self.rows = self._hits = 0
+        self.rows = self.hits = 0
         self.confusion, self._unflagged = Confusion(question), Confusion(question)
         self.curve = Curve()
         self._tuner, self._pairs = Tuner(question.thresholds), _PairCounts()
@@ -104,7 +106,7 @@ class Metrics:
     def add(self, judged: Judged, pairs: LabelPairs) -> None:
         question, probability = self._question, judged.answers.probability[judged.rows]
         self.rows += len(judged.rows)
-        self._hits += int(judged.is_right.sum())
+        self.hits += int(judged.is_right.sum())
         self.confusion.add(pairs)
         self.curve.add_gold(probability, judged.is_right)
         self._tuner.add(judged.numbers, judged.gold)
@@ -140,11 +142,11 @@ class Metrics:
             return {"cut": self._cut(baseline=0)}
         question, classes = self._question, self.confusion.classes()
         baseline = max(self._gold_sets.values()) / self.rows
-        low, high = wilson_interval(self._hits, self.rows)
+        low, high = wilson_interval(self.hits, self.rows)
         f1s = {label: each.f1 for label, each in classes.items() if each.f1 is not None}
         return {
             "rows": self.rows,
-            "accuracy": self._hits / self.rows,
+            "accuracy": self.hits / self.rows,
             "accuracy_low": low,
             "accuracy_high": high,
             "baseline": baseline,

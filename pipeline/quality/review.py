@@ -20,7 +20,7 @@ from pipeline.tables.files.saving import save
 from pipeline.tables.labels import sheets
 from pipeline.tables.labels.corrections import Corrections
 from pipeline.tables.labels.parsing import folded
-from pipeline.tables.labels.sheets import DISPUTED, RANDOM, WHY, Line
+from pipeline.tables.labels.sheets import DISPUTED, RANDOM, WHY, Line, Sheet
 from pipeline.tables.names import find_column
 
 _MOST_ROWS = 100_000
@@ -83,10 +83,10 @@ def write_review(
     lines = [carried.get(digest, {}) | line | what_was_said(job, earlier, digest) for digest, line in new.items()]
     shares, shared = _deal(lines, len(targets), overlap)
     shares[0] += [line for digest, line in carried.items() if digest not in new]
-    reviewers = split or [earlier.sheets[0].reviewer if carried else ""]
+    replaced = earlier.sheets[0] if carried else None
     contents = [
-        render_sheet(job, share, shown=[*wanted.shown], facts=_facts(job, earlier, name))
-        for name, share in zip(reviewers, shares, strict=True)
+        render_sheet(job, share, shown=[*wanted.shown], facts=_facts(share, name, earlier, replaced))
+        for name, share in zip(split or [""], shares, strict=True)
     ]
     _spare_work(targets, path or targets[0].address, split)  # someone may have saved one meanwhile
     outputs = [save(content, target, output=output.place) for content, target in zip(contents, targets, strict=True)]
@@ -127,10 +127,15 @@ def _check_options(
         raise JobError(f"--overlap must be from 0 to --rows, which is {rows:,}.")
 
 
-def _facts(job: Job, earlier: Corrections, reviewer: str) -> dict[str, object]:
+def _facts(lines: Sequence[Line], reviewer: str, earlier: Corrections, replaced: Sheet | None) -> dict[str, object]:
     """What a sheet records about itself. Its rows keep the hashes by which the earlier sheets know them."""
-    has_cut_hashes = bool(job.max_state_chars) and any(sheet.has_cut_hashes for sheet in earlier.sheets)
-    return {sheets.REVIEWER: reviewer, sheets.HAS_CUT_HASHES: has_cut_hashes}
+    sample_size = [line.get(WHY) for line in lines].count(RANDOM)
+    facts = {sheets.REVIEWER: reviewer, sheets.SAMPLE_SIZE: sample_size, sheets.CUT_TO: earlier.cut_to}
+    if replaced:
+        facts |= {sheets.REVIEWER: replaced.reviewer, sheets.ROUND: replaced.round + 1}
+        if replaced.is_sample_begun:
+            facts[sheets.SAMPLE_SIZE] = sample_size + replaced.deleted_random_rows
+    return facts
 
 
 def _default_sheet(job: Job) -> Location:

@@ -16,6 +16,7 @@ from pipeline.job.schema import Job
 from pipeline.tables.labels.sheets import (
     ACCEPT,
     ANSWER,
+    ANSWERS_HASH,
     DISPUTED,
     GOLD,
     HASH,
@@ -31,6 +32,7 @@ from pipeline.tables.labels.sheets import (
     STATE,
     WHY,
     Line,
+    hash_answers,
 )
 from pipeline.tables.values import to_json
 
@@ -42,7 +44,7 @@ _HOW_TO = [
     f"Type x under '{ACCEPT}' to say that the model is right in all the cells of that row that you left blank.",
     f"Rows marked '{RANDOM}' measure the model's accuracy, once every one of them is filled in or accepted.",
     f"In rows marked '{DISPUTED}', reviewers disagreed. Your label there wins.",
-    "You may sort, filter, delete rows, add columns and write notes.",
+    f"You may sort, filter, add columns, write notes, and delete rows that are not marked '{RANDOM}'.",
     f"Keep the headings and the '{HASH}' column as they are, and save as .xlsx.",
 ]
 
@@ -60,7 +62,12 @@ def render_sheet(job: Job, lines: Sequence[Line], *, shown: Sequence[str], facts
     sheet.append([_cell(sheet, heading, "heading") for heading in columns])
     for line in lines:
         sheet.append([_cell(sheet, line.get(heading), style) for heading, (_, style) in columns.items()])
-    _write_how_to(how_to, job, {MADE_FOR: job.state, SHOWN: shown, **facts})
+    answers = hash_answers(cell for line in lines for cell in line.items() if cell[0] in columns)
+    _write_how_to(how_to, job, {MADE_FOR: job.state, SHOWN: shown, **facts, ANSWERS_HASH: answers})
+    last_row = max(len(lines), 1) + 1
+    no_typing = DataValidation("custom", "FALSE", showErrorMessage=True, error="Type the label in the yellow cell.")
+    for letter in (letter for heading, letter in letters.items() if heading.endswith((ANSWER, GOLD))):
+        no_typing.add(f"{letter}2:{letter}{last_row}")
     # A list written into the rule itself could hold neither commas nor more than 255 characters.
     labels.sheet_state = "hidden"
     for row, (name, question) in enumerate(job.questions.items(), 1):
@@ -69,8 +76,9 @@ def render_sheet(job: Job, lines: Sequence[Line], *, shown: Sequence[str], facts
         rule = DataValidation(
             "list", f"Labels!{options}", allow_blank=True, showErrorMessage=not question.takes_several
         )
-        rule.add(f"{letter}2:{letter}{max(len(lines), 1) + 1}")
+        rule.add(f"{letter}2:{letter}{last_row}")
         sheet.data_validations.append(rule)
+    sheet.data_validations.append(no_typing)
     book.save(content := BytesIO())
     return content.getvalue()
 

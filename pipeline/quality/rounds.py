@@ -29,6 +29,9 @@ def holds_work(place: Location) -> bool:
         book = sheets.read_workbook(place)
     except JobError:  # a file that is no review sheet is someone's work too
         return True
+    answers = sheets.hash_answers((cell.heading, cell.text) for row in book.rows for cell in row)
+    if book.facts.get(sheets.ANSWERS_HASH, answers) != answers:  # someone typed over them
+        return True
     shown = book.facts.get(sheets.SHOWN)
     ours = {*_OUR_HEADINGS, *(shown if isinstance(shown, list) else ())}
     return not all(cell.heading in ours or cell.heading.endswith(_OUR_ENDINGS) for row in book.rows for cell in row)
@@ -39,7 +42,7 @@ def worked_rows(sheet: Sheet) -> list[Reviewed]:
 
     Were its blank rows dropped, a sample in which only the mistakes are filled in would pass for a whole one.
     """
-    is_sample_begun = any(row.is_random and row.labels for row in sheet.rows)
+    is_sample_begun = sheet.is_sample_begun
     return [
         row
         for row in sheet.rows
@@ -71,9 +74,9 @@ def carried_lines(job: Job, sheet: Sheet) -> dict[bytes, Line]:
 def what_was_said(job: Job, earlier: Corrections, digest: bytes) -> Line:
     """The cell with each reviewer's label, if the state is disputed."""
     said = "\n".join(
-        f"{name}: {_spelled(job, name, label)} ({earlier.sheets[sheet].reviewer})"
+        f"{name}: {_spelled(job, name, label)} ({reviewer})"
         for name, disputes in earlier.disputes.items()
-        for sheet, label in disputes.get(digest, {}).items()
+        for reviewer, label in earlier.by_reviewer(disputes.get(digest, {})).items()
     )
     return {sheets.SAID: said} if said else {}
 

@@ -19,7 +19,8 @@ from pipeline.quality.mistakes import Mistakes, Texts
 from pipeline.quality.mistakes_file import MistakesFile
 from pipeline.questions import Question
 from pipeline.tables.labels.corrections import Corrections
-from pipeline.tables.labels.sheets import ACCEPT
+from pipeline.tables.labels.sheets import ACCEPT, SAMPLE_SIZE
+from pipeline.units import counted, percent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +49,12 @@ class _Scorer:
     def add(self, batch: Batch, digests: Sequence[bytes], texts: Texts) -> Judged:
         answers = batch.answers[self._name]
         ratings, is_counted = self._source.read(batch, digests)
-        is_example = np.zeros(len(batch), bool)
-        if self._examples:
-            is_example = np.fromiter(map(self._examples.__contains__, digests), bool, len(batch))
+        is_example = _is_among(self._examples, digests, len(batch))
         reasons = {
             "skipped": answers.skipped,
             "unanswered": ~answers.is_answered,
             "examples": is_example,
+            "disputed": _is_among(self._source.disputed, digests, len(batch)),
             "blank": np.isnan(ratings[:, 0]),
         }
         for reason, applies in reasons.items():
@@ -77,14 +77,31 @@ class _Scorer:
                 f"Fill them in, or type x under '{ACCEPT}' where the model is right."
             )
             return about | {"notes": [note]}
+        if deleted := self._source.deleted:
+            note = (
+                f"No figure: a sheet has lost {counted(deleted, 'random row')}. "
+                f"Put them back or, if their answers played no part in that, lower '{SAMPLE_SIZE}' in its 'How to' tab."
+            )
+            return about | {"notes": [note]}
         if blank and self._question.takes_several:
             about["notes"] = [
                 f'Blank gold is left out. If it means no tags, set `values: {{"": []}}` in `gold.{self._name}`.'
+            ]
+        if disputed := self._left_out["disputed"]:
+            hits, rows = self._metrics.hits, self._metrics.rows + disputed
+            about["notes"] = [
+                "Disputed random rows are left out, and they tend to be the hard ones. Once they are settled, the "
+                f"accuracy will be from {percent(hits / rows)} to {percent((hits + disputed) / rows)}."
             ]
         worst_pairs = self._mistakes.worst_pairs(self._metrics.confusion)
         return (
             about | self._metrics.figures() | {"mistakes": self._mistakes.least_believed(), "worst_pairs": worst_pairs}
         )
+
+
+def _is_among(states: frozenset[bytes], digests: Sequence[bytes], rows: int) -> NDArray[np.bool_]:
+    """Without `states`, the rows need not have been hashed."""
+    return np.fromiter(map(states.__contains__, digests), bool, rows) if states else np.zeros(rows, bool)
 
 
 def score_table(

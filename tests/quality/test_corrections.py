@@ -68,3 +68,41 @@ def test_only_a_clear_mark_accepts_a_row(labeled):
     sheet.fill("accept answers", ["maybe"])
     with pytest.raises(JobError, match="cell Review!R2: 'maybe' is neither yes nor no"):
         corrected(labeled)
+
+
+@pytest.mark.parametrize("limit", [None, 30])
+def test_a_sheet_of_version_0_1_outlives_the_limit_that_cut_its_states(project, limit):
+    project.rows(texts(6)).set(max_state_chars=limit)
+    expected = dict.fromkeys(texts(4), "sales")
+    assert corrected(project, sheet=str(FIXTURES / "review_0_1_cut.xlsx")) == expected
+    review(project, "next.xlsx")
+    assert corrected(project.set(max_state_chars=25), sheet="next.xlsx") == expected
+
+
+def test_a_whole_state_in_a_sheet_of_version_0_1_does_not_correct_a_longer_one(project):
+    project.rows([*texts(4), texts(1)[0] + ", or did not until today"])
+    assert list(corrected(project, sheet=str(FIXTURES / "review_0_1_text.xlsx"))) == texts(4)
+
+
+def test_a_sample_with_only_its_mistakes_left_in_gives_no_figure(labeled):
+    sheet = review(labeled, rows=10, random=10)
+    sheet.tab.delete_rows(4, 8)
+    sheet.fill(TEAM, ["sales" if each != "sales" else "billing" for each in sheet.column("team: answer")[:2]])
+    review(labeled.set(corrections="review.xlsx"), "next.xlsx", rows=1, random=0)
+    for name in ("review.xlsx", "next.xlsx"):
+        printed = invoke("evaluate", labeled.set(corrections=name).job).stdout
+        assert "lost 8 random rows" in printed
+        assert "%" not in printed
+    next(row for row in sheet.book["How to"].rows if row[0].value == "Random rows")[1].value = 2
+    sheet.book.save(sheet.path)
+    assert pipeline.evaluate(labeled.set(corrections="review.xlsx").job)["team"]["rows"] == 2
+
+
+def test_labels_typed_over_the_models_answers_are_not_overwritten(labeled):
+    sheet = review(labeled, rows=3)
+    assert any("C2" in rule and rule.formula1 == "FALSE" for rule in sheet.tab.data_validations.dataValidation)
+    sheet.book.save(sheet.path)
+    sheet = review(labeled, rows=3)
+    sheet.fill("team: answer", ["sales" if sheet.column("team: answer")[0] != "sales" else "billing"])
+    with pytest.raises(JobError, match="holds someone's work"):
+        review(labeled)

@@ -31,7 +31,7 @@ def test_the_sheet_holds_the_least_certain_distinct_rows_and_a_random_sample(lab
         assert row["team: answer"].value == first
         assert (second, row["team: runner-up"].value) in (spread[1:] if second else [(0, None)])
         assert labeled.column("text")[row["row"].value - 1] == row["state"].value
-    (rule,) = sheet.tab.data_validations.dataValidation
+    (rule,) = (each for each in sheet.tab.data_validations.dataValidation if each.type == "list")
     tab, cells = rule.formula1.split("!")
     assert [cell.value for cell in sheet.book[tab][cells][0]] == ["billing", "technical", "sales"]
     assert all(row[TEAM].coordinate in rule.sqref for row in sheet.rows)

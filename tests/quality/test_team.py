@@ -97,3 +97,27 @@ def test_accepting_a_disputed_row_keeps_what_the_reviewers_agreed_on(labeled):
     paths = labeled.settings["corrections"]
     assert corrected(labeled, sheet=paths) == {state: team}
     assert corrected(labeled, "urgent", paths) == {state: urgent == "false"}
+
+
+def test_a_change_of_mind_in_the_next_round_is_no_dispute(labeled):
+    (state,) = review(labeled, rows=1, random=1).fill(TEAM, ["sales"])
+    review(labeled.set(corrections="review.xlsx"), "next.xlsx", rows=1, random=0).fill(TEAM, ["billing"], "random")
+    for sheets in (["review.xlsx", "next.xlsx"], ["next.xlsx", "review.xlsx"]):
+        assert corrected(labeled, sheet=sheets) == {state: "billing"}
+
+
+def test_copies_of_one_sheet_in_two_folders_are_two_reviewers(labeled):
+    for name, labels in {"ann": ["sales", "sales"], "bo": ["sales", "billing"]}.items():
+        review(labeled, f"{name}/review.xlsx", rows=2).fill(TEAM, labels)
+    found = pipeline.evaluate(labeled.set(corrections=["ann/review.xlsx", "bo/review.xlsx"]).job)["team"]["reviewers"]
+    assert (found["reviewers"], found["agreement"], found["disputed"]) == (2, 0.5, 1)
+
+
+def test_disputed_random_rows_are_counted_with_what_they_could_do_to_the_accuracy(labeled):
+    ann, bo = split(labeled, "--rows", 10, "--random", 10, "--split", "ann,bo", "--overlap", 10)
+    for sheet in (ann, bo):
+        sheet.fill("accept answers", ["x"] * 10)
+    bo.fill(TEAM, ["sales" if each != "sales" else "billing" for each in bo.column("team: answer")[:4]])
+    printed = invoke("evaluate", labeled.job).stdout
+    assert "0 unanswered, 4 disputed" in printed
+    assert "from 60.0% to 100.0%" in printed

@@ -67,7 +67,7 @@ def _lines(each: Evaluation) -> Lines:
     if each.brier is not None and each.calibration_error is not None:
         yield "Calibration", f"Brier score {each.brier:.3f}, expected error {each.calibration_error:.3f}"
     if pairs := each.worst_pairs[:_SHOWN]:
-        yield "Confused", ", ".join(f"{_confusion(pair)} {pair.rows:,}" for pair in pairs)
+        yield "Confused", ", ".join(f"{_confusion(pair)} ({pair.rows:,})" for pair in pairs)
     if each.confusion:  # a tag's is in its line of the table
         yield from (("Threshold", _advice(threshold)) for threshold in each.thresholds.values())
     if each.reviewers:
@@ -82,6 +82,8 @@ def _gold_lines(each: Evaluation) -> Lines:
     left_out = f"{each.blank:,} blank, {each.unanswered:,} unanswered"
     if each.skipped:
         left_out += f", {each.skipped:,} skipped"
+    if each.disputed:
+        left_out += f", {each.disputed:,} disputed"
     if each.examples:
         left_out += f", {each.examples:,} that were examples"
     yield "Gold", f"{each.rows:,} rows from {each.gold}; left out {left_out}"
@@ -128,7 +130,7 @@ def _comparison_lines(against: Comparison) -> Lines:
         return
     yield "Agreement", f"{percent(against.agreement)} of {against.rows:,} rows; {against.moved_rows:,} moved"
     if against.moves:
-        yield "Moved", ", ".join(f"{_short(m.other)} to {_short(m.this)} {m.rows:,}" for m in against.moves[:_SHOWN])
+        yield "Moved", ", ".join(f"{_short(m.other)} to {_short(m.this)} ({m.rows:,})" for m in against.moves[:_SHOWN])
     if paired := against.paired:
         points = (
             f"{paired.difference * 100:+.1f} points (95% interval {paired.low * 100:+.1f} to {paired.high * 100:+.1f})"

@@ -29,6 +29,8 @@ class Corrections:
         for number, row in rows:
             for name, label in row.labels.items() if row.why != DISPUTED else ():
                 self.votes[name][row.digest][number] = label
+        for votes in (votes for by_state in self.votes.values() for votes in by_state.values()):
+            self._drop_outdated(votes)
         rulings = self._rulings([(number, row) for number, row in rows if row.why == DISPUTED])
         self.labels: dict[str, dict[bytes, Label]] = {name: {} for name in job.questions}
         self.disputes: dict[str, dict[bytes, Votes]] = {name: {} for name in job.questions}
@@ -38,8 +40,24 @@ class Corrections:
                     self.labels[name][digest] = next(iter(votes.values()))
                 else:
                     self.disputes[name][digest] = votes
-        self._cut_digests = {row.digest for sheet in sheets if sheet.has_cut_hashes for row in sheet.rows}
+        self._cut_digests = {row.digest for sheet in sheets if sheet.cut_to for row in sheet.rows}
+        self.cut_to = sorted({limit for sheet in sheets for limit in sheet.cut_to})
         self._unseen = {digest for labels in self.labels.values() for digest in labels}
+
+    def _drop_outdated(self, votes: Votes) -> None:
+        """Where a sheet is listed beside the one that took its place, the later one has the reviewer's last word."""
+        sheets = {number: self.sheets[number] for number in votes}
+        for number, sheet in sheets.items():
+            if any(other.reviewer == sheet.reviewer and other.round > sheet.round for other in sheets.values()):
+                del votes[number]
+
+    def by_reviewer(self, votes: Votes) -> dict[str, Label]:
+        """Sheets of one name are different people's copies, and go by their paths."""
+        sheets = [self.sheets[number] for number in votes]
+        names = [sheet.reviewer for sheet in sheets]
+        if len(set(names)) < len(names):
+            names = [sheet.place.address for sheet in sheets]
+        return dict(zip(names, votes.values(), strict=True))
 
     def _rulings(self, rows: Sequence[tuple[int, Reviewed]]) -> dict[str, dict[bytes, Votes]]:
         rulings: dict[str, dict[bytes, Votes]] = {name: defaultdict(dict) for name in self.votes}
@@ -64,10 +82,11 @@ class Corrections:
     def row_digests(self, rows: pa.RecordBatch) -> list[bytes]:
         """The hash by which sheets know each row; that of no bytes for an empty state."""
         digests = [digest_state(state or b"") for state in whole_states(rows, self._job)]
-        if not (self._job.max_state_chars and self._cut_digests):
-            return digests
-        cut = [digest_state(state or b"") for state in encode_states(rows, self._job)]
-        return [short if short in self._cut_digests else whole for whole, short in zip(digests, cut, strict=True)]
+        for limit in self.cut_to:
+            states = encode_states(rows, self._job.model_copy(update={"max_state_chars": limit}))
+            cut = (digest_state(state or b"") for state in states)
+            digests = [short if short in self._cut_digests else own for own, short in zip(digests, cut, strict=True)]
+        return digests
 
     def of_rows(self, rows: Sequence[pa.RecordBatch]) -> dict[str, Corrected]:
         """By question, for the rows of these batches end to end. Empty without sheets."""

@@ -5,7 +5,7 @@ Columns are found by their headings and rows by their state's hash, so sorting a
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
@@ -34,12 +34,14 @@ ANSWER, PROBABILITY, RUNNER_UP, RIGHT_LABEL, GOLD = (
 RANDOM, DISPUTED = "random", "disputed"
 # What a sheet records about itself, each as JSON in the cell to the right of these words.
 MADE_FOR, REVIEWER, SHOWN = "Made for the state", "Reviewer", "Columns of the input"
-HAS_CUT_HASHES = "Has hashes of cut states"
+ROUND, SAMPLE_SIZE, CUT_TO, ANSWERS_HASH = "Round", "Random rows", "Has hashes of states cut to", "Hash of the answers"
+_FACTS = (MADE_FOR, REVIEWER, SHOWN, ROUND, SAMPLE_SIZE, CUT_TO, ANSWERS_HASH)
 
 _HASH = re.compile("[0-9a-f]{32}")
 _TICKS = ("x", "ok", "✓", "✔", "accept")
 _PROBLEMS_SHOWN = 10
 _ROWS_TRIED = 50
+_SHORTEST_LIMIT = 20
 
 Line = dict[str, str | float | None]
 """A row's cells, by heading."""
@@ -60,6 +62,10 @@ class Workbook:
     """The filled cells of each row below the headings, from every tab that has the headings."""
     facts: dict[str, object]
 
+    def number(self, fact: str) -> int:
+        """0 if the sheet does not record it."""
+        return value if isinstance(value := self.facts.get(fact), int) else 0
+
 
 @dataclass(frozen=True)
 class Reviewed:
@@ -77,6 +83,11 @@ class Reviewed:
     def is_random(self) -> bool:
         return self.why == RANDOM
 
+    @property
+    def state(self) -> str:
+        """As the sheet shows it."""
+        return next((cell.text for cell in self.cells if folded(cell.heading) == STATE), "")
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -84,8 +95,15 @@ class Sheet:
     rows: list[Reviewed]
     reviewer: str
     """The name that it was made for, or else the name of the first sheet of its line of rounds."""
-    has_cut_hashes: bool
-    """Whether it may know a row by its state as `max_state_chars` cut it, as sheets of version 0.1 do."""
+    round: int
+    """How many sheets it has taken the place of."""
+    deleted_random_rows: int
+    cut_to: frozenset[int]
+    """Sheets of version 0.1 know a row by its state as `max_state_chars` cut it. The limits that may have done so."""
+
+    @property
+    def is_sample_begun(self) -> bool:
+        return any(row.is_random and row.labels for row in self.rows)
 
 
 def read_sheet(job: Job, place: Location) -> Sheet:
@@ -103,8 +121,30 @@ def read_sheet(job: Job, place: Location) -> Sheet:
             f"`state: {printable(to_json(job.state).decode())}`, so its labels would match no row. "
             f"Put `state` back, or take the sheet out of the job.{renamed}"
         )
-    reviewer = str(book.facts.get(REVIEWER, place.name))
-    return Sheet(place, rows, reviewer, has_cut_hashes=MADE_FOR not in book.facts or HAS_CUT_HASHES in book.facts)
+    sampled = {row.digest for row in rows if row.is_random}
+    return Sheet(
+        place,
+        rows,
+        reviewer=str(book.facts.get(REVIEWER, place.name)),
+        round=book.number(ROUND),
+        deleted_random_rows=max(book.number(SAMPLE_SIZE) - len(sampled), 0),
+        cut_to=_cut_to(book, rows, job),
+    )
+
+
+def _cut_to(book: Workbook, rows: Sequence[Reviewed], job: Job) -> frozenset[int]:
+    if MADE_FOR in book.facts:
+        recorded = book.facts.get(CUT_TO)
+        return (
+            frozenset(each for each in recorded if isinstance(each, int)) if isinstance(recorded, list) else frozenset()
+        )
+    limits = {job.max_state_chars} if job.max_state_chars else set()
+    # The limit may have changed since. Texts that end differently at the very same length give the old one away.
+    length = max((len(row.state) for row in rows), default=0)
+    endings = {row.state[-_SHORTEST_LIMIT:] for row in rows if len(row.state) == length}
+    if isinstance(job.state, str) and length >= _SHORTEST_LIMIT and len(endings) > 1:
+        limits.add(length)
+    return frozenset(limits)
 
 
 class _RowReader:
@@ -182,7 +222,7 @@ def _shape(state: object) -> object:
 def _state_proved_by(rows: Sequence[Reviewed], job: Job) -> object:
     """For a sheet that does not record its `state`: one other than the job's, if a row's text and hash prove it."""
     for row in rows[:_ROWS_TRIED]:
-        text = next((cell.text for cell in row.cells if folded(cell.heading) == STATE), "")
+        text = row.state
         fields = dict(line.partition(": ")[::2] for line in text.split("\n"))
         if isinstance(job.state, str):
             # A column of objects makes fields too, but hardly one that is named after the column.
@@ -209,7 +249,7 @@ def read_workbook(place: Location) -> Workbook:
             if headings:
                 addresses = {at: f"{tab}!{get_column_letter(at)}{number}" for at in filled}
                 book.rows.append([Cell(headings.get(at, ""), text, addresses[at]) for at, text in filled.items()])
-            elif filled.get(1) in (MADE_FOR, REVIEWER, SHOWN, HAS_CUT_HASHES) and 2 in filled:
+            elif filled.get(1) in _FACTS and 2 in filled:
                 book.facts[filled[1]] = _fact(filled[2])
             elif HASH in (words := [folded(text) for text in filled.values()]):
                 headings = filled
@@ -220,6 +260,12 @@ def read_workbook(place: Location) -> Workbook:
             "Put them back, or name a sheet that `jev-pipeline review` wrote."
         )
     return book
+
+
+def hash_answers(cells: Iterable[tuple[str, object]]) -> str:
+    """Of the model's answers and the gold among these headings and values, in whatever order they stand."""
+    ours = (f"{heading} {value}" for heading, value in cells if value and heading.endswith((ANSWER, GOLD)))
+    return digest_state(to_json(sorted(map(folded, ours)))).hex()
 
 
 def _fact(text: str) -> object:
