@@ -67,15 +67,15 @@ class Admission:
 
     def failed(self, now: float, call: Call, fault: CallError) -> None:
         """The call's counts include this fault."""
-        if isinstance(fault, RateLimited):
-            # Refusals of every call, while the breaker is open, say nothing about the usual limit.
-            if not self.breaker.is_open and call.refusals <= _TELLING_REFUSALS:
-                assert call.departure is not None
-                self.pacer.estimator.refused(call.departure._replace(size=(1, call.tokens)), now)
-        elif fault.code == "timeout":  # a slow server may be queueing the calls
-            self._concurrency.shrink(0.9 if self.breaker.has_answered else 0.5)
         past = call.work[0].past_failure
         is_expected = past is not None and past.is_own and not call.is_pack
+        if isinstance(fault, RateLimited):
+            # The calls that trickle out during a pause say nothing about the usual limit.
+            if call.sent_at <= self.breaker.opened_at and call.refusals <= _TELLING_REFUSALS:
+                assert call.departure is not None
+                self.pacer.estimator.refused(call.departure._replace(size=(1, call.tokens)), now)
+        elif fault.code == "timeout" and not is_expected:  # a slow server may be queueing the calls
+            self._concurrency.shrink(0.9 if self.breaker.has_answered else 0.5)
         self.breaker.failed(fault, now, is_news=call.refusals + call.faults == 1 and not is_expected)
 
     def start_over(self, *, calls_in_flight: int = FIRST_SIZE) -> None:

@@ -27,6 +27,8 @@ TRIES = 8
 UNKNOWN_CALLS = 3
 BACKOFF = wait_random_exponential(multiplier=0.5, min=0.05, max=8)
 _PACK_TRIES = 2
+_ASKED_WAITS_S = 65.0
+_ASKED_WAITS_AGAIN_S = 30.0
 _REFUSED_S = 15.0
 _REFUSED_AGAIN_S = 65.0  # longer than a quota that is counted by the minute takes to come back
 
@@ -78,7 +80,7 @@ class Attempts:
         def is_spent(fault: PassingError) -> bool:
             if isinstance(fault, RateLimited):
                 return pack.refusals >= TRIES  # it may be more than the service takes at once
-            return fault.maybe_billed or pack.faults >= _PACK_TRIES
+            return fault.maybe_billed or pack.faults >= _PACK_TRIES or _is_put_off(fault)
 
         while fault := await self._try_again(pack, fault, is_spent):
             if isinstance(fault, RowError | RateLimited):
@@ -105,7 +107,7 @@ class Attempts:
             if isinstance(fault, RowError):
                 break
             is_answering = await self._is_answering(call, fault, answered_at)
-            is_beyond_trying = isinstance(fault, Malformed) or work.unknown_calls >= UNKNOWN_CALLS
+            is_beyond_trying = isinstance(fault, Malformed) or work.unknown_calls >= UNKNOWN_CALLS or _is_put_off(fault)
             if is_answering and (answered_at is not None or is_beyond_trying):
                 break
             if not is_answering and isinstance(fault, RateLimited):
@@ -129,14 +131,18 @@ class Attempts:
         started, refusals_before = self._clock.now(), call.refusals
         is_expected = work.past_failure is not None and work.past_failure.is_own
         tries_kept = 1 if answered_at is None else 0
+        longest_s = _ASKED_WAITS_S if answered_at is None else _ASKED_WAITS_AGAIN_S
 
         def is_spent(fault: PassingError) -> bool:
-            if not isinstance(fault, RateLimited):
-                return call.faults + tries_kept >= TRIES or work.unknown_calls + tries_kept >= UNKNOWN_CALLS
-            refused_s = self._clock.now() - started
-            if answered_at is None:
-                return call.refusals > refusals_before and refused_s + (fault.wait_s or 0) >= _REFUSED_S
-            return is_expected or refused_s + (fault.wait_s or 0) >= _REFUSED_AGAIN_S
+            until_next_try_s = self._clock.now() - started + (fault.wait_s or 0)
+            if isinstance(fault, RateLimited):
+                if answered_at is None:
+                    return call.refusals > refusals_before and until_next_try_s >= _REFUSED_S
+                return is_expected or until_next_try_s >= _REFUSED_AGAIN_S
+            has_waited_enough = bool(fault.wait_s) and call.faults > 1 and until_next_try_s >= longest_s
+            if has_waited_enough or _is_put_off(fault):
+                return True
+            return call.faults + tries_kept >= TRIES or work.unknown_calls + tries_kept >= UNKNOWN_CALLS
 
         return is_spent
 
@@ -176,6 +182,13 @@ class Attempts:
         await self._clock.sleep(min(seconds, longest_s))
         if seconds > longest_s + 1 and isinstance(call.error, CallError):
             raise circuit_breaker.no_answer(call.error, longest_s)
+
+
+def _is_put_off(fault: CallError) -> bool:
+    """Whether a fault, other than a refusal, asks for a longer wait than any run has."""
+    if isinstance(fault, RateLimited) or not isinstance(fault, PassingError):
+        return False
+    return (fault.wait_s or 0) > circuit_breaker.NO_SUCCESS_S
 
 
 def _wait_s(call: Call, state: RetryCallState) -> float:

@@ -1,6 +1,7 @@
 """Whether the service is worth calling: when to pause the whole run, and when to give it up."""
 
 import logging
+from math import inf
 
 from pipeline.errors import CallError, PassingError, RateLimited, RunStopped
 
@@ -24,6 +25,8 @@ class CircuitBreaker:
 
     def __init__(self) -> None:
         self.paused_until = 0.0
+        self.opened_at = inf
+        """When it opened; infinity while it is closed."""
         self.has_answered = False
         self.last_fault: CallError | None = None
         self._failures_in_a_row = 0
@@ -51,6 +54,7 @@ class CircuitBreaker:
             paused_s = now - self._failing_since
             log.info("The service answers again after %.1f s", paused_s)
         self.has_answered = True
+        self.opened_at = inf
         self._failures_in_a_row = 0
         self._pause_s = self.paused_until = 0.0
         self._failing_since = self._down_since = self.last_fault = None
@@ -64,6 +68,7 @@ class CircuitBreaker:
         if is_news:
             self._failures_in_a_row += 1
             if self._failures_in_a_row == _FAILURES_TO_OPEN:
+                self.opened_at = now
                 log.info("Pausing: %d calls in a row failed, the last with %s", _FAILURES_TO_OPEN, fault.code)
         if isinstance(fault, RateLimited):
             self._down_since = None

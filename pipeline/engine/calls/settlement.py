@@ -1,7 +1,7 @@
 """Replies that have landed, settled together on arrays: decoded, priced, stored and handed to their rows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import compress, repeat
 from typing import NamedTuple, Protocol
 
@@ -15,13 +15,15 @@ from pipeline.engine.calls.request_size import RequestSizes
 from pipeline.engine.calls.spend import Spend
 from pipeline.engine.calls.work import Call, Purchase, Purpose, Work, row_patterns
 from pipeline.engine.limits.store_writer import StoreWriter
-from pipeline.errors import Malformed, RowError
+from pipeline.errors import CallError, Malformed, RowError
 from pipeline.providers.base import Provider, Replies
 from pipeline.providers.tokens import REQUEST_TOKENS
 from pipeline.questions import REFUSED
 from pipeline.store import Records
 
 Flags = NDArray[np.bool_]
+
+_DECLINED = RowError("refused", "the model declines to answer")
 
 
 class Review(NamedTuple):
@@ -60,7 +62,7 @@ class Settlement:
         self._provider, self._sizes, self._forms = provider, sizes, forms
         self._pricing, self._spend, self._failures, self._writer = pricing, spend, failures, writer
         self._unanswered: list[tuple[Sequence[Work], Malformed]] = []
-        self._refused: list[Sequence[Work]] = []
+        self._wasted: list[tuple[Sequence[Work], CallError]] = []
 
     def settle(self, calls: Sequence[Call]) -> list[Settled]:
         """Gives `error` to each call whose reply turns out to be of no use."""
@@ -73,8 +75,8 @@ class Settlement:
         """Fail the packed rows that got no answer. It may raise RunStopped, so it comes after all is entered."""
         while self._unanswered:
             self._failures.fail(*self._unanswered.pop(), is_own=False)
-        while self._refused:
-            self._failures.count(self._refused.pop(), RowError("refused", "the model declines to answer"))
+        while self._wasted:
+            self._failures.count(*self._wasted.pop())
 
     def _read(self, calls: list[Call]) -> list[tuple[list[Call], Replies]]:
         """The replies, in groups that one model gave. Mixed groups are rare, so they are simply read again."""
@@ -105,8 +107,8 @@ class Settlement:
         self._hand_out(calls, work, replies, bills, is_kept)
 
         follow_on = {} if review is None else _to_ask_again(work, names, review.asks_again)
-        faults = {row: fault for row, fault in replies.faults.items() if row not in follow_on}
-        self._note_outcomes(calls, faults, is_refused=(firsts == REFUSED).any(axis=1))
+        faults = replies.faults
+        self._note_outcomes(calls, faults, follow_on, is_refused=(firsts == REFUSED).any(axis=1))
         for row, each in enumerate(work):
             if row not in follow_on and row not in faults:
                 each.finish()
@@ -153,7 +155,9 @@ class Settlement:
         whole_tokens = np.round(tokens * ends[:, None]) - np.round(tokens * starts[:, None])
         return np.column_stack([whole_tokens, usage[pack_of, 2] * shares])
 
-    def _note_outcomes(self, calls: list[Call], faults: dict[int, str], *, is_refused: Flags) -> None:
+    def _note_outcomes(
+        self, calls: list[Call], faults: dict[int, str], follow_on: Container[int], *, is_refused: Flags
+    ) -> None:
         if not faults and not is_refused.any():
             self._count_answered(calls)
             return
@@ -161,17 +165,20 @@ class Settlement:
         for call in calls:
             rows = range(start, start + len(call.work))
             start = rows.stop
-            unanswered = {row - rows.start: faults[row] for row in rows if row in faults}
-            if unanswered:
-                error = Malformed("malformed", next(iter(unanswered.values())))
-                if call.is_pack:
-                    self._unanswered.append(([call.work[position] for position in unanswered], error))
+            faulty = [row for row in rows if row in faults]
+            if not faulty:
+                if is_refused[rows].all() and call.purpose is not Purpose.CHECK:
+                    self._wasted.append((call.work, _DECLINED))
                 else:
-                    call.error = error  # the check of the service tells whose fault it is
-            elif is_refused[rows].all() and call.purpose is not Purpose.CHECK:
-                self._refused.append(call.work)
-            else:
-                self._count_answered([call])
+                    self._count_answered([call])
+                continue
+            error = Malformed("malformed", faults[faulty[0]])
+            if not call.is_pack:
+                call.error = error  # the check of the service tells whose fault it is
+            elif unanswered := [call.work[row - rows.start] for row in faulty if row not in follow_on]:
+                self._unanswered.append((unanswered, error))
+            elif len(faulty) == len(rows):  # they are asked again alone, but such packs must not go on for long
+                self._wasted.append(([each for each in call.work if not each.is_audited], error))
 
     def _count_answered(self, calls: list[Call]) -> None:
         if calls[0].purpose is Purpose.LABEL:

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.engine.calls.forms import Forms
 from pipeline.engine.calls.pricing import Bills, Numbers
 from pipeline.engine.calls.request_size import RequestSizes
-from pipeline.engine.calls.settlement import Review
+from pipeline.engine.calls.settlement import Flags, Review
 from pipeline.engine.calls.work import Call, Purpose, Work
 from pipeline.engine.packing.evidence import Evidence
 from pipeline.engine.packing.forecast import round_rows
@@ -34,7 +34,7 @@ class Audit:
         self.retracted: set[str] = set()
         """Those of them whose packed answers rows have been given, and are to be asked again."""
         self.has_new_proof = asyncio.Event()
-        self.rows_answered = 0
+        self.rows_answered = self.rows_compared = 0
         self._packing, self._packer, self._forms, self._sizes, self._recheck = packing, packer, forms, sizes, recheck
         self._packed_rows = self._rechecked_rows = self._packed_answers = self._unsure_answers = 0
         self._estimated_tokens = self._billed_tokens = self._tokens_if_alone = self._audit_tokens = 0.0
@@ -75,7 +75,7 @@ class Audit:
         by_question = zip(names, self._forms.columns(names), strict=True)
         is_unsure = np.column_stack([self._recheck.is_unsure(name, answers[:, at]) for name, at in by_question])
         has_gap = np.isnan(answers[:, [at.start for at in self._forms.columns(names)]])
-        asks_again = is_withheld | is_unsure
+        asks_again = is_withheld | is_unsure | _is_in_blank_pack(packs, has_gap)[:, None]
         asks_again |= has_gap & asks_again.any(axis=1, keepdims=True)
 
         self._packer.packs_answered(packs, asked_again=int(np.count_nonzero(asks_again.any(axis=1))))
@@ -86,6 +86,7 @@ class Audit:
         return Review(is_withheld, asks_again)
 
     def _compare(self, names: tuple[str, ...], work: Sequence[Work], unpacked: Numbers) -> None:
+        self.rows_compared += len(work)
         packed = np.array([each.packed_answers for each in work])
         for name, at in zip(names, self._forms.columns(names), strict=True):
             question = self._forms.questions[name]
@@ -142,3 +143,10 @@ class Audit:
             saved_input_tokens=round(saved_tokens),
             saved_usd=None if usd_per_token is None else usd_per_token * saved_tokens,
         )
+
+
+def _is_in_blank_pack(packs: Sequence[Call], has_gap: Flags) -> Flags:
+    """By row. A pack that got no answer at all may have been spoiled by one row, which must not fail the others."""
+    sizes = [len(pack.work) for pack in packs]
+    starts = np.cumsum([0, *sizes[:-1]])
+    return np.repeat(np.logical_and.reduceat(has_gap.all(axis=1), starts), sizes)

@@ -16,6 +16,7 @@ from pipeline.providers.base import Provider
 
 MOST_AUDITED_ROWS = 1000
 SAMPLE_ROWS = 1600  # those beyond the audit's may be asked alone, to see whether a request limit binds
+_LEAST_COMPARED_SHARE = 0.75  # a row whose pack fails ends up alone, and shows nothing
 _SETTLING_S = 4.0
 _TIMED_S = 8.0
 _LEAST_SPEED_UP = 1.1
@@ -115,18 +116,23 @@ class Trial:
             if may_be_packed(each) and each.state_tokens <= self._packer.most_state_tokens(each.questions)
         ]
         rounds = max(1, MOST_AUDITED_ROWS // size)
+        least_compared = _LEAST_COMPARED_SHARE * min(len(packable), size * min(rounds, least_rounds(self._packing)))
         for number in range(1, rounds + 1):
             work, packable = packable[:size], packable[size:]
             for each in work:
                 each.is_audited = True
             submit(work)
             await all_finished(work)
-            has_seen_enough = number >= least_rounds(self._packing) and not evidence.is_undecided()
-            if has_seen_enough or evidence.proven_low():
+            has_compared_enough = number >= least_rounds(self._packing) and self._audit.rows_compared >= least_compared
+            if evidence.proven_low() or (has_compared_enough and not evidence.is_undecided()):
                 break
         proven = evidence.proven_low()
         self._audit.distrusted.update(proven)
-        return next(iter((proven or evidence.looks_low()).values()), None)
+        if reasons := proven or evidence.looks_low():
+            return next(iter(reasons.values()))
+        if self._audit.rows_compared < least_compared:
+            return f"only {self._audit.rows_compared} of the audit's rows were answered both in a pack and alone"
+        return None
 
     async def time_the_bulk(self) -> None:
         """Refusals do not say what is counted. Where packs cost more, they go on only if they turn out faster."""

@@ -159,3 +159,38 @@ def test_a_row_that_exceeds_only_what_is_left_waits_while_the_others_go_on(virtu
     assert (summary.rows, summary.ok, summary.pending, summary.failed) == (81, 80, 1, 0)
     assert summary.budget_left_usd == pytest.approx(0.002 - virtual.sim.bill.cost_usd)
     assert (virtual.run().requests, virtual.assert_right()) == (1, 81)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_night_whose_only_new_row_fails_by_its_own_fault_publishes(virtual, fault):
+    poison(virtual, FAULTS[fault][0])
+    virtual.rows(texts(20)).run()
+    virtual.rows([*texts(20), "poison"])
+    for _ in range(2):
+        assert (virtual.run().outcome, virtual.column("jev_status")[-1]) == ("failed_rows", "failed")
+
+
+def test_rows_that_are_known_to_hang_are_tried_side_by_side(virtual):
+    poison(virtual, "hang")
+    virtual.rows(texts(200) + [f"poison {number}" for number in range(6)]).run()
+    assert virtual.run().seconds < 120
+
+
+@pytest.mark.parametrize("wait_s", [30, 3600])
+def test_a_long_wait_that_is_asked_of_one_row_alone_does_not_hold_up_the_night(virtual, wait_s):
+    poison(virtual, (503, {"retry-after": wait_s}, {"error": "Not now"}))
+    summary = virtual.rows([*texts(20), "poison"]).run()
+    assert summary.failures == {"http_503": 1} and summary.seconds < 120
+
+
+def test_an_audit_whose_packs_timed_out_samples_on_before_the_bulk(virtual):
+    virtual.sim.configure(script=lambda call: "hang" if len(call.body["questions"]) > 3 * 8 else None)
+    virtual.sim.configure(packed_disagreement=0.3)
+    packing = virtual.rows(texts(1500)).set(packing="isolated").run().packing
+    assert (packing.packed_rows, virtual.assert_right()) == (0, 1500)
+
+
+def test_a_row_that_spoils_the_whole_reply_to_its_pack_fails_alone(virtual):
+    poison(virtual, FAULTS["malformed"][0])
+    summary = virtual.rows([*texts(700), "poison", *texts(800, start=700)]).set(packing="isolated").run()
+    assert (summary.failed, virtual.assert_right()) == (1, 1500)

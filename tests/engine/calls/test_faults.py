@@ -84,7 +84,7 @@ def test_a_long_time_without_a_success_stops_the_run(project, monkeypatch):
 def test_one_call_told_to_wait_for_a_day_does_not_hold_the_run_that_long(project, monkeypatch):
     monkeypatch.setattr(circuit_breaker, "NO_SUCCESS_S", 0.5)
     project.sim.configure(script=lambda _: (503, {"retry-after": 86_400}, {}) if project.sim.calls == 1 else None)
-    assert stopped(project.rows(texts(50)), "no answer for 0.5 s").requests == 50
+    assert project.rows(texts(50)).run().failures == {"http_503": 1}
 
 
 def test_max_minutes_stops_the_run_and_keeps_what_landed(project):
