@@ -11,6 +11,7 @@ import pyarrow as pa
 from msgspec import DecodeError, json, structs
 from numpy.typing import NDArray
 
+from pipeline.engine.output.history import History
 from pipeline.engine.output.judge import Judge, describe_drift, describe_models
 from pipeline.engine.output.recipe import entry_for
 from pipeline.engine.output.tonight import Written
@@ -167,7 +168,8 @@ class Output:
             return
         has_no_rows = not self._written.rows and not self._target.unchanged.rows
         for part in self._target.parts:
-            is_emptied = part.files and not self._parts[part].rows.rows and not self._input.is_snapshot
+            has_input = part.files or not set(part.leaving).isdisjoint(self._input.tableless)
+            is_emptied = has_input and not self._parts[part].rows.rows and not self._input.is_snapshot
             if (is_emptied or has_no_rows) and self._target.loses_rows(part):
                 raise RunStopped(
                     f"The input has no rows{f' in {part.name}' if part.name else ''}, and the output has some, so they "
@@ -176,7 +178,8 @@ class Output:
 
     def _judging(self) -> Judge:
         if self._judge is None:
-            self._judge = Judge(self._job, self._before(), accept_drift=self._accept_drift)
+            history = History(self._before(), self._target.partitions)
+            self._judge = Judge(self._job, history, accept_drift=self._accept_drift)
         return self._judge
 
     def _before(self) -> Tally:

@@ -72,10 +72,13 @@ def shares_of(job: Job, tally: Tally) -> Shares:
     return shares
 
 
-def find_drift(job: Job, before: Tally, after: Tally) -> Iterator[Drift]:
-    """Failed and empty rows count only when they rise and are more than a few."""
+def find_drift(job: Job, before: Tally, after: Tally, *, tries: int = 1) -> Iterator[Drift]:
+    """Failed and empty rows count only when they rise and are more than a few.
+
+    Where this is one of several `tries`, they share one chance of a false alarm.
+    """
     old_shares, new_shares = shares_of(job, before), shares_of(job, after)
-    least_z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / len(new_shares))
+    least_z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / len(new_shares) / tries)
     for (name, label), new in new_shares.items():
         old = old_shares.get((name, label))
         if old is None or not old.rows or not new.rows:

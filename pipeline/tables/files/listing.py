@@ -85,16 +85,22 @@ class Listing:
         if place.is_local != self.root.is_local:
             return self
         with reading(place):
-            top = _split_glob(place)[0].identity.rstrip("/") + "/"
-        own = self.root.identity.rstrip("/") + "/"
-        if self.is_delta or not own.startswith(top):
+            prefix = _path_below(_split_glob(place)[0], self.root)
+        if self.is_delta or prefix is None:
             return self
         whole = list_files(place, format=format, outputs=outputs)
         if whole.is_delta:
             raise JobError(f"The input is inside the Delta table {place}. Label the whole table, or add --output.")
-        names = {own.removeprefix(top) + file.name for file in self.files}
-        files = [file for file in whole.files if file.name in names]
-        return Listing(whole.root, files, whole.pattern, self.ignored, whole=whole.files) if files else self
+        given = {prefix + file.name: file for file in self.files}
+        every = list(whole.files)
+        files = [file for file in every if file.name in given]
+        if not files and "=" not in prefix:
+            return self
+        if not files:  # the job itself would not read them, but they still belong in their partitions
+            files = [replace(file, name=name) for name, file in given.items()]
+            every += files
+        left_out = sorted(given.keys() - {file.name for file in files})
+        return Listing(whole.root, files, whole.pattern, [*self.ignored, *left_out], whole=every)
 
     def wait_for_distinct_times(self) -> None:
         """S3 dates objects to the second. Once the newest one's has passed, a rewrite changes its fingerprint."""
@@ -155,6 +161,15 @@ def _readable(files: list[InputFile], format: str | None, *, is_named: bool) -> 
             f"Set `input.format: {unnamed[0][1:]}`, or end `input` in *{unnamed[0]}."
         )
     return wanted or files  # with no known ending at all, opening the first file says how to name the format
+
+
+def _path_below(top: Location, folder: Location) -> str | None:
+    """None if the folder is not inside `top`. It may be so by its path, as a link is, or by where it leads."""
+    for outer, inner in ((str(top), str(folder)), (top.identity, folder.identity)):
+        outer, inner = outer.rstrip("/") + "/", inner.rstrip("/") + "/"
+        if inner.startswith(outer):
+            return inner.removeprefix(outer)
+    return None
 
 
 def _prefixes(root: Location, outputs: Sequence[Location]) -> tuple[str, ...]:

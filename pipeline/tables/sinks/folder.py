@@ -20,7 +20,7 @@ from pipeline.tables.files.publish import info_of
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.labels.tally import Tally, total
 from pipeline.tables.sinks.folder_files import FolderFiles
-from pipeline.tables.sinks.mirror import Mirror, input_spellings, refuse_others
+from pipeline.tables.sinks.mirror import Mirror, input_spellings, partition_of, refuse_others
 from pipeline.tables.sinks.staged import StagedTables
 from pipeline.tables.sinks.target import Part, StoreMark, Target, has_rows, spare_inputs
 from pipeline.tables.sources import Chunk, Source
@@ -153,6 +153,8 @@ class FolderTarget(_Folder):
         counted = {name: entry.tally for name, entry in mirror.own.items() if entry.tally is not None}
         self.unchanged = total(counted[name] for name in mirror.unchanged)
         self.staying = total(tally for name, tally in counted.items() if name not in changing)
+        for name, tally in counted.items():
+            self.partitions.setdefault(partition_of(name), Tally()).add(tally)
         self.has_uncounted_rows = not counted and any(entry.job is None for entry in mirror.own.values())
         self.planned.labeled, self.planned.removed = len(due), len(changing) - len(due)
         self.planned.unchanged = self.done.unchanged = len(mirror.unchanged)

@@ -123,7 +123,7 @@ class Mirror:
         return entry.state in ("whole", "kept") and (entry.fingerprint, entry.recipe, entry.size) == now
 
     def _leaving(self) -> list[str]:
-        source, choice = self._source, self._job.output.when_input_gone
+        source = self._source
         listed = {*source.listed, *self._inputs}
         gone = [
             name
@@ -131,12 +131,18 @@ class Mirror:
             if name not in listed and source.would_list(name)
             if entry.job is not None or self._is_own_from_first_release(name)
         ]
+        emptied = [name for name in gone if name in source.tableless]
+        return sorted({*emptied, *self._leaving_with_input([name for name in gone if name not in source.tableless])})
+
+    def _leaving_with_input(self, gone: list[str]) -> list[str]:
+        """Which of these files, whose input is gone, go too."""
+        source, choice = self._source, self._job.output.when_input_gone
         if source.is_narrowed:
             covered = self._covered_partitions()
             return [name for name in gone if partition_of(name) in covered]
         if source.is_snapshot or choice == "delete":
             return gone
-        with_input = set(map(partition_of, listed)) - {""}
+        with_input = set(map(partition_of, {*source.listed, *self._inputs})) - {""}
         layouts = set(map(_keys, with_input))
         leaving = {name for name in gone if partition_of(name) in with_input}
         unclear = [name for name in gone if _keys(partition_of(name)) not in layouts]

@@ -56,6 +56,8 @@ class Target(ABC):
         """The rows of the input's files that are left alone."""
         self.staying = Tally()
         """All of the job's published rows that this run neither replaces nor removes."""
+        self.partitions: dict[str, Tally] = {}
+        """The job's published rows when the run began, by partition."""
         self.planned, self.done = FileCounts(), FileCounts()
         self.notes: list[str] = []
         self.is_touched = False

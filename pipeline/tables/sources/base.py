@@ -31,6 +31,8 @@ class Source(ABC):
     """The folder that the files' names start from."""
     listed: Sequence[str] = ()
     """The name of every file in the job's own input, whether this source reads it or not."""
+    tableless: Collection[str] = ()
+    """The names of the files that were asked for and hold no table, such as those of 0 bytes."""
     is_narrowed = False
     """Whether the caller asked for a part of the job's own input."""
     is_snapshot = False

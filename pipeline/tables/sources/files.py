@@ -39,7 +39,8 @@ class FolderSource(FileSource):
         if not self.files:
             first = listing.files[0]
             raise JobError(f"{first.place} {self._described[first.name].problem}")
-        self._ignored = [*listing.ignored, *(name for name, each in self._described.items() if each.problem)]
+        self.tableless = {name for name, each in self._described.items() if each.problem}
+        self._ignored = [*listing.ignored, *sorted(self.tableless)]
         whole = listing.whole or listing.files
         for file in whole:
             # The files that a narrowed run leaves alone still shape the schema, so that all outputs agree.
@@ -86,8 +87,11 @@ class FolderSource(FileSource):
             present = {*self._join.own_names[file.name], *self.partition_columns, *file.partitions}
             missing = [name for name in state if name not in present]
             # JSON writers leave out a key whose value is null, so a file may lack one of several.
-            is_sparse = FORMATS[file.format].reader.sparse and len(missing) < len(state)
-            if missing and file.rows and not is_sparse:
+            reader = FORMATS[file.format].reader
+            is_sparse = reader.sparse and len(missing) < len(state)
+            # What was taken for a header with no rows below it may be the file's only row.
+            may_be_a_row = reader.header_advice and any(self._join.own_names[file.name])
+            if missing and (file.rows or may_be_a_row) and not is_sparse:
                 raise JobError(
                     f"`state`: {file.place} has no column {printable(missing[0])!r}, which other files have. "
                     f"Add it, or narrow `input` to the files that have it.{self.header_advice}"

@@ -191,3 +191,43 @@ def test_a_folder_mirrors_a_delta_snapshot_exactly(lake):
     deltalake.DeltaTable(lake.input).optimize.compact()
     assert_mirrored([row for row in rows if row["dt"] != "a"])
     assert (lake.sim.calls, lake.counts()) == (12, (0, 2, 0))
+
+
+@pytest.mark.parametrize("name", ["b.parquet", "dt=1/b.parquet", "dt=2/b.parquet"])
+def test_an_export_of_no_bytes_does_not_take_a_files_labels(lake, name):
+    lake.days(1).write(name).run()
+    (lake.input / name).write_bytes(b"")
+    assert "output.allow_empty" in lake.run(code=1).message
+    assert name in lake.tables
+    lake.set_output(allow_empty=True).run()
+    assert lake.tables == ["dt=1/a.parquet"]
+
+
+def test_a_part_of_no_bytes_may_have_passed_its_rows_to_another(lake):
+    lake.days(1).write("dt=1/b.parquet").run()
+    (lake.input / "dt=1/b.parquet").write_bytes(b"")
+    assert lake.days(1).counts() == (1, 0, 1)
+
+
+def test_a_linked_partition_is_narrowed_to_like_any_other(lake):
+    lake.days(1, 2)
+    (lake.input / "dt=2").symlink_to((lake.input / "dt=2").rename(lake.project.folder / "cold"))
+    lake.run("--input", f"{lake.input}/dt=2/")
+    assert lake.counts() == (1, 1, 0)
+    assert lake.tables == ["dt=1/a.parquet", "dt=2/a.parquet"]
+
+
+def test_a_file_that_the_jobs_glob_misses_still_goes_to_its_partition(lake):
+    lake.days(1).write("dt=2/late.parquet").set(input="lake/*/a.parquet").run()
+    lake.run("--input", f"{lake.input}/dt=2/")
+    assert lake.counts() == (0, 1, 0)
+    assert lake.tables == ["dt=1/a.parquet", "dt=2/late.parquet"]
+
+
+@pytest.mark.parametrize("line", ["9,a row with no header", "<html>Bad Gateway</html>"])
+def test_a_file_of_one_line_that_is_no_header_is_refused(lake, line):
+    lake.input.mkdir()
+    (lake.input / "a.csv").write_text("id,text\n1,late\n")
+    (lake.input / "b.csv").write_text('""\n')  # what pandas writes for a frame with no columns
+    (lake.input / "c.csv").write_text(f"{line}\n")
+    assert "c.csv has no column 'text'" in lake.run(code=2).message

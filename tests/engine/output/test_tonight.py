@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from pipeline.engine.output.history import History
 from pipeline.engine.output.judge import Judge
 from pipeline.engine.output.tonight import Written
 from pipeline.job.loading import load_job
@@ -11,6 +12,7 @@ from pipeline.tables.labels.tally import Tally, total
 from tests.engine.output.lakes import TOO_LONG, snapshot
 
 ROWS = 40
+BLOCKED = (403, {"content-type": "text/html"}, b"<html>Attention Required! | Cloudflare</html>")
 
 
 class Nights:
@@ -51,8 +53,7 @@ def test_history_does_not_hide_a_day_of_failed_or_empty_rows(lake, shape):
     lake.set(on_drift="warn")
     assert "empty" in nights.add([""] * ROWS).run(code=1).message
     lake.run("--accept-drift", code=3)
-    blocked = (403, {"content-type": "text/html"}, b"<html>Attention Required! | Cloudflare</html>")
-    lake.sim.configure(script=lambda call: blocked if "rude" in str(call.body) else None)
+    lake.sim.configure(script=lambda call: BLOCKED if "rude" in str(call.body) else None)
     nights.add([*lake.fresh(10), *(f"rude {number}" for number in range(20))])
     for _ in range(2):
         assert "20 of 30 new rows failed" in lake.run(code=1).message
@@ -107,6 +108,32 @@ def test_steady_nights_raise_no_alarm(project, days_kept, seed):
         before = total(days[-days_kept:]) if days else None
         days.append(tally([kind.replace("repeat", "billing") for kind in drawn]))
         new = tally([kind for kind in drawn if kind not in ("repeat", "")])
-        judge = Judge(job, before or Tally(), accept_drift=False)
+        judge = Judge(job, History(before or Tally(), {}), accept_drift=False)
         judge.check([Written(rows=total(days[-days_kept:]), newly_answered=new, before=before)], outcome="")
         assert judge.drift == {}
+
+
+@pytest.mark.parametrize("state", ["[object Object]", ""])
+def test_the_good_days_that_queue_behind_a_bad_one_do_not_carry_it_through(lake, state):
+    lake.days(1, rows=100).set(on_drift="stop").run()
+    lake.write("dt=2/a.parquet", [state] * 20).run(code=1)
+    assert "dt=2" in lake.days(3, rows=250).run(code=1).message
+    assert lake.tables == ["dt=1/a.parquet"]
+
+
+def test_nor_do_they_carry_a_day_on_which_every_row_failed(lake):
+    lake.days(1).set(max_failed_share=0.5).run()
+    lake.sim.configure(script=lambda call: BLOCKED if "rude" in str(call.body) else None)
+    lake.write("dt=2/a.parquet", [f"rude {number}" for number in range(11)]).days(3, rows=20)
+    assert "11 of 11 new rows of dt=2 failed" in lake.run(code=1).message
+
+
+@pytest.mark.parametrize("publish", ["all", "each"])
+def test_a_partition_is_compared_with_those_of_its_kind(lake, publish):
+    lake.set(on_drift="stop").set_output(publish=publish)
+    for day in (1, 2):
+        lake.write(f"dt={day}/from=bots/a.parquet", ["ping"] * ROWS).write(f"dt={day}/from=people/a.parquet", ROWS)
+        assert lake.run().summary["drift"] == []
+    assert lake.days("3/from=people", rows=ROWS).run().summary["drift"] == []
+    assert lake.write("dt=3/from=bots/a.parquet", ["ping"] * ROWS).run().summary["drift"] == []
+    lake.write("dt=4/from=people/a.parquet", ["ping"] * ROWS).run(code=1)
