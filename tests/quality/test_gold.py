@@ -22,6 +22,11 @@ def answers(question, indexes):
     return spread_columns(question, np.eye(len(question["criteria"]))[indexes].tolist())
 
 
+def test_a_stray_total_is_the_only_rating_that_is_refused(evaluate):
+    with pytest.raises(JobError, match=r"first in row 3: '37' \(1\)\."):
+        evaluate(STARS, [1, 5, 37], answers(STARS, [0, 1, 3]))
+
+
 def test_ratings_that_fit_two_scales_are_refused(evaluate):
     with pytest.raises(JobError, match=r"Set `gold\.q\.scale` to \[0, 4\] or \[1, 5\]"):
         evaluate(STARS, [1, 2, 4], answers(STARS, [0, 1, 3]))

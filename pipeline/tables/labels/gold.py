@@ -63,12 +63,14 @@ class GoldColumn:
             return
         levels = len(self._question.labels)
         lowest, highest = np.inf, -np.inf
+        has_top_rating = False
         for column in columns:
             ratings = [float(as_amount(cell)) for cell in coded(texts(column))[0] if cell and self._is_rating(cell)]
             lowest, highest = min([lowest, *ratings]), max([highest, *ratings])
+            has_top_rating |= any(levels - 1 < rating <= levels for rating in ratings)
             if lowest < 1:
                 return
-        if levels - 1 < highest <= levels:
+        if has_top_rating:
             self._reader = LabelReader(self._question, (1, levels))
         elif lowest <= highest <= levels - 1:
             raise JobError(
