@@ -15,7 +15,7 @@ from pipeline.tables.files.manifest import MANIFEST, Entry, footer_of
 from pipeline.tables.labels.metadata import written_columns
 from pipeline.tables.labels.tally import total
 from pipeline.tables.sinks.folder_files import FolderFiles
-from pipeline.tables.sinks.target import Part
+from pipeline.tables.sinks.target import Part, columns_of
 from pipeline.tables.sources import Source
 
 _STREAM = ("a stream",)
@@ -155,7 +155,10 @@ class Mirror:
     def _is_own_from_first_release(self, name: str) -> bool:
         """Its manifest names neither job nor input, so the file may be another job's, or this one's input."""
         place = self._files.place / name
-        return place.identity not in self._input_identities and _other_job(place, self.own[name], self._made) is None
+        if place.identity in self._input_identities or _other_job(place, self.own[name], self._made) is not None:
+            return False
+        columns = columns_of(place)  # all that a text file says of its job
+        return not columns or not self._job.questions.keys().isdisjoint(columns)
 
     @cached_property
     def _input_identities(self) -> set[str]:

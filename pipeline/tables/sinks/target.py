@@ -108,10 +108,15 @@ def spare_inputs(source: Source, targets: Collection[Location]) -> None:
 
 def is_labeled(job: Job, place: Location) -> bool:
     """Whether a table with no manifest is a run's work."""
+    return usage_column(job, "status") in columns_of(place)
+
+
+def columns_of(place: Location) -> list[str]:
+    """Empty for a table that cannot be read."""
     try:
-        return usage_column(job, "status") in open_input(Input(path=place.address)).schema.names
+        return list(open_input(Input(path=place.address)).schema.names)
     except (JobError, RunStopped):
-        return False
+        return []
 
 
 def has_rows(place: Location) -> bool:

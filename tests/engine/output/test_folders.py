@@ -109,6 +109,18 @@ def test_a_manifest_of_the_first_release_still_works(lake):
     assert lake.counts() == (0, 2, 0)
 
 
+@pytest.mark.parametrize(("question", "left"), [("urgent", ["dt=1/b.csv"]), ("polite", ["dt=1/a.csv", "dt=1/b.csv"])])
+def test_a_text_file_of_the_first_release_is_known_by_its_questions(lake, question, left):
+    asked = {"type": "boolean", "instructions": "Is it so?"}
+    (first := lake.input / "dt=1/a.csv").parent.mkdir(parents=True)
+    first.write_text("text\nlate\n")
+    lake.set(questions={"urgent": asked}).run()
+    (lake.output / "_jev_manifest").write_text(json.dumps(lake.tables))
+    first.rename(first.with_name("b.csv"))
+    lake.set(questions={question: asked}).run()
+    assert lake.tables == left
+
+
 def test_a_manifest_of_a_later_release_is_refused(lake):
     lake.days(1).run()
     (lake.output / "_jev_manifest").write_text('{"format": 99, "files": 0}')
