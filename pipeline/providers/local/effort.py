@@ -12,7 +12,14 @@ from pipeline.providers.local.files import ModelFiles
 from pipeline.providers.local.hypotheses import state_text
 from pipeline.providers.local.lessons import Lesson
 from pipeline.providers.local.scorer import embed_phrases, load
-from pipeline.providers.local.texts import MAX_STATE_CHARS, Texts, Tokens, embedder_sequences, entailer_sequences
+from pipeline.providers.local.texts import (
+    MAX_STATE_CHARS,
+    Texts,
+    Tokens,
+    embedder_sequences,
+    entailer_sequences,
+    is_too_long,
+)
 from pipeline.providers.local.tokenizer import Tokenizer
 
 # Of one core with AVX2. Newer ones are up to twice as fast.
@@ -21,6 +28,7 @@ _PRODUCTS_PER_S = 65e9
 _ATTENTION_DOUBLES_AT_TOKENS = 1000
 _CHARS_PER_TOKEN = 4.2
 _SAMPLES, _SAMPLE_ROWS, _SAMPLE_CHARS = 5, 200, 50_000
+_SAMPLE_LONG_ROWS = 16
 
 
 class RoughCost:
@@ -64,7 +72,7 @@ class Estimator:
     def effort(self, states: Sequence[bytes], names: Sequence[str]) -> Effort:
         """From an even sample, and after a few calls from the earlier samples.
 
-        A state that is far too long fails unread, and counts for nothing.
+        A state that is too long fails unread, and counts for nothing.
         """
         states = [state for state in states if len(state) <= MAX_STATE_CHARS]
         if not states:
@@ -77,9 +85,12 @@ class Estimator:
 
     def _per_byte(self, states: Sequence[bytes], size: int, names: Sequence[str]) -> np.ndarray:
         """Tokens and seconds. A sample of a few long states tells these better than it tells those of a row."""
-        count = max(1, min(len(states), _SAMPLE_ROWS, _SAMPLE_CHARS * len(states) // size))
+        fewest = 1 if self._embedder else _SAMPLE_LONG_ROWS  # embedding a long state takes seconds
+        count = min(len(states), _SAMPLE_ROWS, max(fewest, _SAMPLE_CHARS * len(states) // size))
         sample = [states[(2 * index + 1) * len(states) // (2 * count)] for index in range(count)]
-        texts = list(map(state_text, sample))
+        texts = [text for text in map(state_text, sample) if not is_too_long(self._entailer_tokenizer, text)]
+        if not texts:
+            return np.zeros(2)
         total = self._embedding(texts, names) + self._weighing(texts, names)
         return np.asarray(total / sum(map(len, sample)))
 

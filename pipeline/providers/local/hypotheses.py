@@ -76,9 +76,9 @@ def topic_of(statement: str) -> str | None:
 
 
 def alternatives(topic: str) -> list[str]:
-    """Splits "a cat, dog or horse" into "a cat", "a dog" and "a horse". Empty unless it is such a plain list."""
+    """Splits "a cat, dog or horse" into "a cat", "a dog" and "a horse". Any other topic stays whole."""
     if " or " not in topic or _CLAUSE.search(topic):
-        return []
+        return [topic]
     parts = _ALTERNATIVES.split(topic)
     if not (article := _ARTICLE.match(topic)):
         return parts

@@ -1,15 +1,22 @@
 """Each question as the local model will answer it: its reading, and its examples."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
 from pipeline.errors import JobError, printable
 from pipeline.job.examples import Examples
+from pipeline.providers.local.hypotheses import is_bare
 from pipeline.providers.local.readings import Reading, Unreadable, is_one_of_many_tags, meanings, reading_of
-from pipeline.questions import Asked, Boolean, Choice, Tag
+from pipeline.questions import Asked, Boolean, Tag
 
 _MANY_EXAMPLES_A_LABEL = 5
+_MENDS = {
+    "choice": "Describe each option, as in `yes: The writer asks for a refund.`, use `type: boolean` for yes or no",
+    "score": "Put each level in words, as in `[Very unhappy, Neutral, Very happy]`",
+    "tags": "Describe each tag, as in `A: Prices and fees`",
+}
 
 
 @dataclass(frozen=True)
@@ -52,17 +59,19 @@ def refuse_unanswerable(lessons: Mapping[str, Lesson]) -> None:
                 f"only the `criteria` of a {question.type}, so both would get the same answers. "
                 "Word each one's criteria so that they say what is asked, or give `examples`."
             )
+    tags_by_question: defaultdict[str, list[str]] = defaultdict(list)
     for name, lesson in untaught.items():
         if isinstance(lesson.reading, Unreadable):
-            raise JobError(_unreadable(name, lesson.question))
+            raise JobError(_unreadable(name, lesson.question.type, lesson.question.labels))
+        if isinstance(lesson.question, Tag):
+            tags_by_question[name.removesuffix(f".{lesson.question.tag}")] += lesson.reading.phrases
+    for name, topics in tags_by_question.items():
+        if all(map(is_bare, topics)):
+            raise JobError(_unreadable(name, "tags", topics))
 
 
-def _unreadable(name: str, question: Asked) -> str:
-    if isinstance(question, Choice):
-        mend = "Describe each option, as in `yes: The writer asks for a refund.`, use `type: boolean` for yes or no"
-    else:
-        mend = "Put each level in words, as in `[Very unhappy, Neutral, Very happy]`"
+def _unreadable(name: str, kind: str, labels: Sequence[str]) -> str:
     return (
-        f"`questions.{name}.criteria`: the local model reads only the criteria of a {question.type}, and "
-        f"{printable(', '.join(question.labels), 80)} do not say what is asked. {mend}, or give `examples`."
+        f"`questions.{name}.criteria`: for `type: {kind}` the local model reads only the criteria, and "
+        f"{printable(', '.join(labels), 80)} do not say what is asked. {_MENDS[kind]}, or give `examples`."
     )

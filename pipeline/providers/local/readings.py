@@ -65,7 +65,7 @@ class _YesOrNo(Reading):
         first, *others = [wording.statement(text) for text in texts if text] or [""]
         if topic := wording.topic_of(first):
             self.phrases = [topic]
-            self.hypotheses = [*map(wording.about, [topic, *wording.alternatives(topic)]), *others]
+            self.hypotheses = [*map(wording.about, wording.alternatives(topic)), *others]
         else:
             self.hypotheses = [first, *others]
 

@@ -19,10 +19,10 @@ from pipeline.providers.local.lessons import Lesson
 from pipeline.providers.local.readings import answer_numbers
 from pipeline.providers.local.texts import (
     MAX_HYPOTHESIS_TOKENS,
-    MAX_STATE_CHARS,
     MAX_STATE_TOKENS,
     Texts,
     Tokens,
+    is_too_long,
 )
 from pipeline.providers.local.vectors import Floats, dots, log_softmax
 from pipeline.questions import Boolean, Numbers
@@ -30,8 +30,6 @@ from pipeline.questions import Boolean, Numbers
 Model = TypeVar("Model", Embedder, Entailer)
 
 _EXAMPLE_CHARS_AT_ONCE = 200_000
-# No character becomes more than 20 tokens, so a text this short need not be counted.
-_SURELY_SHORT_CHARS = MAX_STATE_TOKENS // 20
 
 
 class Answer(NamedTuple):
@@ -101,9 +99,7 @@ class Scorer:
     def _too_long(self, text: str) -> RowError | None:
         model = self._entailer or self._embedder
         assert model
-        if len(text) <= _SURELY_SHORT_CHARS:
-            return None
-        if len(text) <= MAX_STATE_CHARS and len(model.tokenizer(text)) <= MAX_STATE_TOKENS:
+        if not is_too_long(model.tokenizer, text):
             return None
         return RowError(
             "too_long",

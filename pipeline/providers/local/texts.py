@@ -14,6 +14,8 @@ from pipeline.questions import Numbers
 MAX_STATE_TOKENS = 40_000
 # Far more than those tokens spell in any language. Longer text is refused without the cost of tokenizing it.
 MAX_STATE_CHARS = 25 * MAX_STATE_TOKENS
+# No character becomes more than 20 tokens, so a text this short need not be counted.
+_SURELY_SHORT_CHARS = MAX_STATE_TOKENS // 20
 MAX_HYPOTHESIS_TOKENS = 380
 # Short, since both models lose sight of one sentence among many.
 _WINDOW_TOKENS, _OVERLAP_TOKENS = 64, 16
@@ -31,6 +33,12 @@ def windows(tokens: Tokens, *, room: int) -> list[Tokens]:
     return [
         tokens[start : start + _WINDOW_TOKENS] for start in [*range(0, last, _WINDOW_TOKENS - _OVERLAP_TOKENS), last]
     ]
+
+
+def is_too_long(tokenizer: Tokenizer, text: str) -> bool:
+    if len(text) <= _SURELY_SHORT_CHARS:
+        return False
+    return len(text) > MAX_STATE_CHARS or len(tokenizer(text)) > MAX_STATE_TOKENS
 
 
 def tokenize(tokenizer: Tokenizer, text: str) -> Tokens:

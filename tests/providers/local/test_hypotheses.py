@@ -53,12 +53,12 @@ def test_structured_instructions_and_criteria_become_text():
     ("asked", "topics"),
     [
         ("Is this about cats?", ["cats"]),
-        ("Is this about a cat, dog or an owl?", ["a cat, dog or an owl", "a cat", "a dog", "an owl"]),
-        ("Does the review mention price or size?", ["price or size", "price", "size"]),
+        ("Is this about a cat, dog or an owl?", ["a cat", "a dog", "an owl"]),
+        ("Does the review mention price or size?", ["price", "size"]),
         ("Is it about cats and not dogs or owls?", ["cats and not dogs or owls"]),
     ],
 )
-def test_a_topic_is_weighed_whole_and_by_each_plain_alternative(asked, topics):
+def test_a_topic_is_weighed_by_each_plain_alternative(asked, topics):
     assert hypotheses(Boolean(instructions=asked)) == [f"This text is about {topic}." for topic in topics]
 
 

@@ -118,6 +118,11 @@ def test_the_estimate_is_in_the_models_own_tokens():
     assert 0 < effort.seconds < 5
 
 
+def test_the_estimate_leaves_out_a_state_that_is_too_long():
+    provider = local({"q": Boolean(instructions="yes")})
+    assert provider.effort([state("word " * (MAX_STATE_TOKENS + 1)), state("word")], ("q",)).tokens == pytest.approx(5)
+
+
 def test_before_any_download_the_estimate_is_a_fair_guess(tmp_path, monkeypatch):
     states, names = [state(row["text"]) for row in TICKETS], tuple(QUESTIONS)
     counted = local(QUESTIONS).effort(states, names)
@@ -172,6 +177,12 @@ def test_labels_that_say_nothing_alone_need_examples(kind, criteria):
     local(questions, {"q": {"Fine": 1}})
     with pytest.raises(JobError, match=r"questions\.q\.criteria.*as in.*`examples`"):
         local(questions)
+
+
+def test_tags_that_all_say_nothing_alone_are_refused():
+    local({"q": Tags(instructions="Which?", criteria=["A", "fees"])})
+    with pytest.raises(JobError, match=r"questions\.q\.criteria.*Describe each tag"):
+        local({"q": Tags(instructions="Which?", criteria=["A", "B"])})
 
 
 def test_a_described_yes_is_readable():
