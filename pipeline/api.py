@@ -136,7 +136,7 @@ def evaluate(job: Any, **keys: Any) -> Evaluations:
         options["against"] = open_input(Input(path=locate(other, Path.cwd())))
     elif other is not None:
         options["against"] = labeled_source(other, loaded, is_compared=True)
-    table = labeled_source(job, loaded, is_compared=other is not None)
+    table = labeled_source(job, loaded, is_compared=other is not None, is_copied="mistakes" in options)
     return Evaluations(evaluation.evaluate_table(loaded, table, has_state=has_state, **options))
 
 

@@ -138,16 +138,19 @@ def with_examples(job: Job, examples: Any) -> Job:
     return taught
 
 
-def labeled_source(table: Any, job: Job, *, is_compared: bool) -> Source:
+def labeled_source(table: Any, job: Job, *, is_compared: bool, is_copied: bool = False) -> Source:
     """A labeled table, of which the job's answers, usage columns, gold and state are read.
 
     For a comparison, so are its columns of text and whole numbers: they prove that two tables hold the same rows.
+    `is_copied` reads them all, for a file of mistakes.
     """
     kind = kind_of(table)
     starts = (*(f"{name}_" for name in job.questions), job.output.prefix)
     read = [name for name in kind.names if name in job.questions or name.startswith(starts)]
     read += [gold.column for gold in job.gold.values()]
-    if is_compared:
+    if is_copied:
+        read = kind.names
+    elif is_compared:
         read += [name for place, name in enumerate(kind.names) if name not in read and _is_plain(kind, place)]
     return TableSource(table, job.state_fields.values(), read)
 
