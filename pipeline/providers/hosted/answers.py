@@ -1,5 +1,6 @@
 """Many answers to one question, checked and turned into numbers. Nothing is filled in."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, repeat
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.providers.hosted.decoding import NOISE, Answer, Unreadable
-from pipeline.questions import REFUSED, Asked, Boolean, Choice, Score
+from pipeline.questions import REFUSED, Asked, Choice, Score
 
 Numbers = NDArray[np.float64]
 
@@ -28,15 +29,12 @@ class _Faults(dict[int, str]):
 
 
 class AnswerReader:
+    """Reads an answer of one number, which is all that a boolean has."""
+
     def __init__(self, question: Asked, wire_type: str, *, probabilities_optional: bool) -> None:
         self.width = question.width
-        self._question = question
         self._wire_type = wire_type
         self._probabilities_optional = probabilities_optional
-        keys = question.labels if isinstance(question, Choice) else map(str, range(len(question.labels)))
-        self._index = {key: float(index) for index, key in enumerate(keys)}
-        self._in_order = itemgetter(*self._index)
-        self._no_probabilities = dict.fromkeys(self._index, nan)
         self._first = attrgetter("probability" if wire_type == "boolean" else wire_type)
 
     def read(self, answers: Sequence[Answer], numbers: Numbers) -> dict[int, str]:
@@ -44,8 +42,7 @@ class AnswerReader:
         faults, refused = self._check_types(answers)
         numbers[:, 0] = self._first_numbers(answers)
         faults.add(np.isnan(numbers[:, 0]), lambda row: self._why_absent(answers[row]))
-        if not isinstance(self._question, Boolean):
-            self._read_spread(self._question, answers, numbers, faults)
+        self._read_rest(answers, numbers, faults)
         if faults:
             numbers[list(faults)] = nan
         for row in refused:
@@ -63,35 +60,44 @@ class AnswerReader:
         return faults, [row for row, kind in others.items() if kind == "refusal"]
 
     def _first_numbers(self, answers: Sequence[Answer]) -> Numbers:
-        given = map(self._first, answers)
-        if isinstance(self._question, Choice):
-            return np.fromiter(map(self._index.get, given, repeat(nan)), np.float64, len(answers))
-        first = np.fromiter(given, np.float64, len(answers))  # None becomes NaN
-        if isinstance(self._question, Score):
-            first[(first < 0) | (first > len(self._index) - 1 + NOISE)] = nan
-        return first
+        return np.fromiter(map(self._first, answers), np.float64, len(answers))  # None becomes NaN
 
     def _why_absent(self, answer: Answer) -> str:
         if isinstance(answer, Unreadable):
             return answer.why
         return f"its {self._wire_type} is absent or not one that was offered"
 
-    def _read_spread(
-        self, question: Choice | Score, answers: Sequence[Answer], numbers: Numbers, faults: _Faults
-    ) -> None:
+    def _read_rest(self, answers: Sequence[Answer], numbers: Numbers, faults: _Faults) -> None:
+        """Fill the numbers after the first."""
+
+
+class _DistributionReader(AnswerReader, ABC):
+    def __init__(self, question: Choice | Score, wire_type: str, *, probabilities_optional: bool) -> None:
+        super().__init__(question, wire_type, probabilities_optional=probabilities_optional)
+        self._confidence = question.confidence
+        self._index = {key: float(index) for index, key in enumerate(self._keys(question.labels))}
+        self._in_order = itemgetter(*self._index)
+        self._no_probabilities = dict.fromkeys(self._index, nan)
+
+    @abstractmethod
+    def _keys(self, labels: list[str]) -> list[str]:
+        """What a reply calls each label."""
+
+    @abstractmethod
+    def _check_first(self, first: Numbers, probabilities: Numbers, faults: _Faults) -> None:
+        """Find the answers that their own probabilities contradict."""
+
+    def _read_rest(self, answers: Sequence[Answer], numbers: Numbers, faults: _Faults) -> None:
         """The confidence, then the probabilities in the question's order. A comparison with NaN finds no fault."""
         first, count = numbers[:, 0], len(self._index)
         numbers[:, 2:] = probabilities = self._probabilities(answers, faults)
         totals = probabilities @ np.ones(count)
         is_no_distribution = (totals == 0) | (abs(totals - 1) > _ROUNDING * count + 0.01)
         faults.add(is_no_distribution, lambda row: f"its probabilities sum to {totals[row]:.2f}")
-        if isinstance(question, Choice):
-            self._check_choice(first, probabilities, faults)
-        else:
-            self._check_score(first, probabilities, faults)
+        self._check_first(first, probabilities, faults)
         numbers[:, 1] = confidence = np.array([answer.confidence for answer in answers], np.float64)
         for row in (np.isnan(confidence) & (totals > 0)).nonzero()[0].tolist():
-            numbers[row, 1] = question.confidence(probabilities[row].tolist())
+            numbers[row, 1] = self._confidence(probabilities[row].tolist())
 
     def _probabilities(self, answers: Sequence[Answer], faults: _Faults) -> Numbers:
         given = [answer.probabilities or {} for answer in answers]
@@ -110,20 +116,40 @@ class AnswerReader:
         flat = np.fromiter(chain.from_iterable(map(self._in_order, given)), np.float64, rows * count)
         return flat.reshape(rows, count)
 
-    @staticmethod
-    def _check_choice(chosen: Numbers, probabilities: Numbers, faults: _Faults) -> None:
-        rows = np.arange(len(chosen))
-        own = probabilities[rows, np.fmax(chosen, 0).astype(np.intp)]  # fmax turns NaN into 0
+
+class _ChoiceReader(_DistributionReader):
+    def _keys(self, labels: list[str]) -> list[str]:
+        return labels
+
+    def _first_numbers(self, answers: Sequence[Answer]) -> Numbers:
+        return np.fromiter(map(self._index.get, map(self._first, answers), repeat(nan)), np.float64, len(answers))
+
+    def _check_first(self, first: Numbers, probabilities: Numbers, faults: _Faults) -> None:
+        rows = np.arange(len(first))
+        own = probabilities[rows, np.fmax(first, 0).astype(np.intp)]  # fmax turns NaN into 0
         top = probabilities[rows, probabilities.argmax(axis=1)]
         faults.add(
             top - own > _CHOICE_MAY_TRAIL_BY + NOISE,
             lambda row: f"its choice has probability {own[row]:.2f}, beside another at {top[row]:.2f}",
         )
 
-    @staticmethod
-    def _check_score(scores: Numbers, probabilities: Numbers, faults: _Faults) -> None:
+
+class _ScoreReader(_DistributionReader):
+    def _keys(self, labels: list[str]) -> list[str]:
+        return [str(level) for level in range(len(labels))]
+
+    def _first_numbers(self, answers: Sequence[Answer]) -> Numbers:
+        scores = super()._first_numbers(answers)
+        scores[(scores < 0) | (scores > len(self._index) - 1 + NOISE)] = nan
+        return scores
+
+    def _check_first(self, first: Numbers, probabilities: Numbers, faults: _Faults) -> None:
         expected = probabilities @ np.arange(probabilities.shape[1], dtype=np.float64)
         faults.add(
-            abs(scores - expected) > _SCORE_MAY_STRAY_BY,
-            lambda row: f"its score is {scores[row]:.2f}, where its probabilities give {expected[row]:.2f}",
+            abs(first - expected) > _SCORE_MAY_STRAY_BY,
+            lambda row: f"its score is {first[row]:.2f}, where its probabilities give {expected[row]:.2f}",
         )
+
+
+READERS: dict[str, type[AnswerReader]] = {"boolean": AnswerReader, "choice": _ChoiceReader, "score": _ScoreReader}
+"""By the question's type."""

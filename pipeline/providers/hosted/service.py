@@ -12,7 +12,7 @@ from pipeline.errors import PipelineError
 from pipeline.job.calls import Limits
 from pipeline.job.provider import ProviderSettings
 from pipeline.providers.base import Provider, Replies, Request
-from pipeline.providers.hosted.answers import AnswerReader
+from pipeline.providers.hosted.answers import READERS
 from pipeline.providers.hosted.faults import classify, classify_network
 from pipeline.providers.hosted.keys import endpoint_url, find_key
 from pipeline.providers.hosted.messages import Post, Received
@@ -69,7 +69,9 @@ class Hosted(Provider):
         self._headers = httpx.Headers(headers | self.extra_headers | authorization)
         self._redactor = Redactor(self._key, self.extra_headers)
         readers = {
-            name: AnswerReader(question, self._wire[name]["type"], probabilities_optional=self.probabilities_optional)
+            name: READERS[question.type](
+                question, self._wire[name]["type"], probabilities_optional=self.probabilities_optional
+            )
             for name, question in self.questions.items()
         }
         self._reader = ReplyReader(
