@@ -11,6 +11,8 @@ DOWN_FROM_THE_START_S = 60.0
 _FAILURES_TO_OPEN = 8
 _LONGEST_PAUSE_S = 2.0
 _LEAST_STREAK, _MOST_STREAK = 50, 500
+_PACK_ROWS = 20
+_PACK_SHARE = 0.4  # one bad pack may be one row's doing, and three in a row are not
 _SAYS_NOTHING_OF_THE_SERVICE = {"too_long", "over_budget"}
 
 log = logging.getLogger(__name__)
@@ -112,7 +114,7 @@ class FailureStreak:
 
     def __init__(self, *, tolerable_failures: float) -> None:
         self._patience = min(max(tolerable_failures, _LEAST_STREAK), _MOST_STREAK)
-        self._length = 0
+        self._length = 0.0
 
     def answered(self, calls: int) -> None:
         self._length = max(0, self._length - 10 * calls)
@@ -121,7 +123,8 @@ class FailureStreak:
         """Note one call's failed rows, less those known to fail by their own fault. Raises RunStopped."""
         if error.code in _SAYS_NOTHING_OF_THE_SERVICE:
             return
-        self._length += min(rows, 20)  # one bad pack is not enough
+        is_whole_pack = rows >= _PACK_ROWS
+        self._length += self._patience * _PACK_SHARE if is_whole_pack else rows
         if self._length > self._patience:
             raise nearly_all_failing(error)
 

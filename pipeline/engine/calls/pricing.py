@@ -89,4 +89,5 @@ class Pricing:
     def _learn(self, usd_per_token: Numbers, *, is_telling: NDArray[np.bool_]) -> None:
         """A call that was charged its own reservation tells nothing about the price."""
         self.has_seen_a_bill = True
-        self._worst_usd_per_token = float(usd_per_token.max(where=is_telling, initial=self._worst_usd_per_token))
+        seen = np.minimum(usd_per_token, _POSSIBLE_USD_PER_TOKEN)  # one odd bill must not put every call out of reach
+        self._worst_usd_per_token = float(seen.max(where=is_telling, initial=self._worst_usd_per_token))

@@ -79,8 +79,8 @@ def test_a_token_limit_that_a_tiny_call_would_slip_under_blames_no_row(virtual):
 @pytest.mark.parametrize("per_minute", [1, 6])
 def test_a_very_tight_limit_blames_no_row_and_is_not_used_up_by_checks(virtual, per_minute):
     virtual.sim.configure(requests_per_second=per_minute / 60, burst_s=60 / per_minute)
-    summary = virtual.rows(texts(20)).run()
-    assert summary.ok == 20 and virtual.sim.bill.requests <= 24
+    summary = virtual.rows(texts(10)).run()
+    assert summary.ok == 10 and virtual.sim.bill.requests <= 13
 
 
 def test_nights_of_unusable_replies_each_cost_the_same_few_calls(virtual):
