@@ -62,7 +62,9 @@ def test_the_guides_review_raises_accuracy(clone):
     assert after["accuracy"] >= before["accuracy"] + 0.1
 
 
-def test_each_of_the_demos_questions_beats_its_majority_label_by_ten_points(clone):
+def test_each_of_the_demos_questions_beats_its_majority_label_by_ten_points(clone, tmp_path_factory, monkeypatch):
+    # The quality guide's test uses this store too, so that the model labels these rows once.
+    monkeypatch.setenv("JEV_PIPELINE_STORE", str(tmp_path_factory.getbasetemp() / "demo-store"))
     command("run", "configs/demo.yaml")
     for name, scores in as_json("evaluate", "configs/demo.yaml").items():
         gold = [row[f"gold_{name}"] for row in TICKETS]
