@@ -66,6 +66,10 @@ def _against_baseline(stands: Standing, rows: int) -> Verdict | None:
 def _by_mistakes(stands: Standing, evaluation: Evaluation) -> Verdict:
     if stands.score < _GOOD_SCORE:
         return Verdict("warn", "Use with care", "Beats the baseline, but is often wrong.")
+    at_worst = stands.score * evaluation.rows / (evaluation.rows + evaluation.disputed)
+    if at_worst < _GOOD_SCORE or at_worst <= stands.baseline:
+        reason = f"Reviewers dispute {counted(evaluation.disputed, 'random row')}. Settle that with `review`."
+        return Verdict("warn", "Cannot tell", reason)
     if evaluation.weakest is not None and (evaluation.classes[evaluation.weakest].f1 or 0) < _WEAK_F1:
         return Verdict("warn", "Use with care", "Beats the baseline, but is unreliable on its weakest label.")
     return Verdict("good", "Good", "Clearly beats the baseline, with no weak label.")

@@ -121,3 +121,12 @@ def test_disputed_random_rows_are_counted_with_what_they_could_do_to_the_accurac
     printed = invoke("evaluate", labeled.job).stdout
     assert "0 unanswered, 4 disputed" in printed
     assert "from 60.0% to 100.0%" in printed
+
+
+def test_the_page_gives_no_verdict_that_the_disputes_could_overturn(labeled):
+    ann, bo = split(labeled, "--rows", 40, "--random", 40, "--split", "ann,bo", "--overlap", 40)
+    for sheet in (ann, bo):
+        sheet.fill("accept answers", ["x"] * 40)
+    bo.fill(TEAM, ["sales" if each != "sales" else "billing" for each in bo.column("team: answer")[:12]])
+    invoke("report", labeled.job, "--output", page := labeled.folder / "page.html")
+    assert "Reviewers dispute 12 random rows" in page.read_text(encoding="utf-8")
