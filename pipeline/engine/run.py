@@ -87,6 +87,8 @@ class Run:
                 self._output.publish()
             except BaseException as error:
                 self._output.stopped()
+                if self.store_trouble is None:
+                    self._output.record_spend()
                 summary = await self._end(*_outcome_of(error))
                 if isinstance(error, RunStopped):
                     error.summary = summary

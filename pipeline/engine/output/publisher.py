@@ -18,7 +18,8 @@ from pipeline.engine.output.tonight import Written
 from pipeline.errors import RunStopped
 from pipeline.job.schema import Job
 from pipeline.tables import arrays
-from pipeline.tables.files.location import writing
+from pipeline.tables.files.first_mark import FirstMark
+from pipeline.tables.files.location import location_of, writing
 from pipeline.tables.labels.tally import Tally, tally_of, total
 from pipeline.tables.sinks.base import Sink
 from pipeline.tables.sinks.folder import FolderTarget
@@ -69,6 +70,11 @@ class Output:
             opening = open_target(job, source, schema, made, sample=sample, refresh=refresh, hold=hold)
             self._target = self._stack.enter_context(opening)
         self.recorded_store = self._target.recorded_store
+        self._first_mark: FirstMark | None = None
+        has_lasting_cap = job.budget.day_usd is not None or job.budget.month_usd is not None
+        if has_lasting_cap and sink is None and self.recorded_store is None:
+            self._first_mark = FirstMark(location_of(job.output.path), job.name)
+            self.recorded_store = self._first_mark.read()
         self.unchanged = self._target.unchanged
         """The rows of the files that are left alone."""
         self.source = self._target.source
@@ -133,6 +139,13 @@ class Output:
             if self._target.is_touched:
                 self._target.stop(self.store_mark())
 
+    def record_spend(self) -> None:
+        """After a stop. Else a job whose cap never lets it finish would get a new month with every new store."""
+        if self._first_mark is not None:
+            with self._lock, suppress(RunStopped):
+                if (mark := self.store_mark()) and mark["month_usd"]:
+                    self._first_mark.write(mark, self._target.staging)
+
     def publish(self) -> None:
         """Raises RunStopped if the rows are not fit to publish. With pending rows, the table goes beside the output."""
         target = self._target
@@ -150,6 +163,8 @@ class Output:
             judge.check(self._all_written(), outcome=outcome)
             target.publish(self._tallies, self.store_mark())
             self._published_at = target.name
+            if self._first_mark is not None and self._is_output and self.recorded_store is not None:
+                self._first_mark.remove()
 
     def _outcome_of_refusal(self) -> str:
         if isinstance(self._target, MemoryTarget):

@@ -11,6 +11,7 @@ from pipeline.errors import JobError, RunStopped
 from pipeline.job.input import Input
 from pipeline.job.schema import Job
 from pipeline.tables.files.location import Location
+from pipeline.tables.files.staging import Staging
 from pipeline.tables.labels.columns import usage_column
 from pipeline.tables.labels.tally import Tally
 from pipeline.tables.sinks.staged import StagedTables
@@ -65,6 +66,10 @@ class Target(ABC):
     def hold(self, tables: StagedTables) -> None:
         """Start to take rows."""
         self._tables = tables
+
+    @property
+    def staging(self) -> Staging:
+        return self._tables.staging
 
     def file_of(self, chunk: Chunk) -> str:
         """The name by which `parts` knows the file that takes these rows."""

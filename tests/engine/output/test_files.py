@@ -91,6 +91,18 @@ def test_an_output_knows_its_store(project, output, request):
     assert invoke(project.job).code == 0
 
 
+@pytest.mark.parametrize("output", ["out/rows.parquet", "out/", "S3/out.csv", "S3/out/"])
+def test_an_output_that_the_cap_kept_from_being_published_knows_its_store(project, output, request):
+    if output.startswith("S3"):
+        output = output.replace("S3", request.getfixturevalue("s3").root)
+    assert invoke(project.rows(texts(20)).set(output=output, budget={"month_usd": 0.0002}).job).code == 4
+    project.set(store="another")
+    assert [invoke(project.job).code, invoke(project.job, "--new-store").code] == [2, 4]
+    assert project.sim.bill.cost_usd <= 0.0002
+    assert invoke(project.set(budget={"month_usd": 1}).job).code == 0
+    assert not list(project.folder.rglob("*.spent"))
+
+
 def test_publishing_each_needs_a_folder(project):
     result = invoke(project.rows(texts(1)).set(output={"path": "out.csv", "publish": "each"}).job)
     assert result.code == 2 and "needs a folder" in result.message
