@@ -7,7 +7,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable
-from math import inf
+from math import ceil, inf
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
@@ -27,6 +27,7 @@ TRIES = 8
 UNKNOWN_CALLS = 3
 BACKOFF = wait_random_exponential(multiplier=0.5, min=0.05, max=8)
 _PACK_TRIES = 2
+_PARTS_AFTER_REFUSALS = 8
 _ASKED_WAITS_S = 65.0
 _ASKED_WAITS_AGAIN_S = 30.0
 _REFUSED_S = 15.0
@@ -98,6 +99,8 @@ class Attempts:
         # A row's last call of unknown billing must be its own, so that no neighbour can waste it.
         is_last_chance = any(each.unknown_calls >= UNKNOWN_CALLS - 1 for each in pack.work)
         rows = 1 if is_last_chance else self._queue.rows_after_split(pack)
+        if isinstance(fault, RateLimited):  # each split waits out its refusals, so there must be few
+            rows = min(rows, ceil(len(pack.work) / _PARTS_AFTER_REFUSALS))
         self._dispatcher.submit_calls(split(pack, self._sizes, rows=rows))
 
     async def _recover_row(self, call: Call, fault: CallError | None) -> None:

@@ -89,7 +89,8 @@ class CircuitBreaker:
             return
         if self._down_since is not None and now - self._down_since > self._patience_s(fault):
             raise no_answer(fault, self._patience_s(fault))
-        if self._failing_since is not None and now - self._failing_since > NO_SUCCESS_S:
+        is_unanswered = isinstance(fault, PassingError)  # after an unusable reply, there may be nothing more to send
+        if is_unanswered and self._failing_since is not None and now - self._failing_since > NO_SUCCESS_S:
             raise no_answer(fault, NO_SUCCESS_S)
 
     def _patience_s(self, fault: CallError) -> float:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import pipeline
+from pipeline.engine.rows.stream import Stream
 from tests.harness import texts
 
 OLLAMA = (400, {}, {"error": "prompt 0 has 9000 tokens; expected 1–8192 (input is never truncated)"})
@@ -194,3 +195,15 @@ def test_a_row_that_spoils_the_whole_reply_to_its_pack_fails_alone(virtual):
     poison(virtual, FAULTS["malformed"][0])
     summary = virtual.rows([*texts(700), "poison", *texts(800, start=700)]).set(packing="isolated").run()
     assert (summary.failed, virtual.assert_right()) == (1, 1500)
+
+
+def test_an_unusable_last_reply_is_no_outage_however_long_the_run_goes_on_without_calls(virtual, monkeypatch):
+    write_first = Stream._write_first
+
+    async def write_slowly(stream, write):
+        await write_first(stream, write)
+        await virtual.sim.clock.sleep(1000)
+
+    monkeypatch.setattr(Stream, "_write_first", write_slowly)
+    poison(virtual, FAULTS["malformed"][0])
+    assert virtual.rows([*texts(5), "poison"]).run().outcome == "failed_rows"
