@@ -29,10 +29,6 @@ CAUSES = {
         "The model declined to answer. The call was billed, so later runs do not repeat it.",
         "Reword the question, or label these rows in a `review` sheet.",
     ),
-    "rejected": Cause(
-        "The service turned these rows down while it answered others.",
-        "Read its reason in the row's error, mend the row, and run the job again.",
-    ),
     "malformed": Cause(
         "An answer was missing from the reply, or did not fit its question.",
         f"{_ASK_AGAIN} If it lasts, check `provider.model`.",

@@ -7,7 +7,7 @@ from itertools import combinations
 from msgspec import Struct
 
 from pipeline.tables.labels.corrections import Corrections
-from pipeline.tables.labels.sheets import Label
+from pipeline.tables.labels.sheets import UNSAID, Label
 
 
 class Agreement(Struct, frozen=True):
@@ -27,7 +27,7 @@ def measure_agreement(corrections: Corrections) -> dict[str, Agreement]:
     found = {}
     for name, by_state in corrections.votes.items():
         rows = map(corrections.by_reviewer, by_state.values())
-        if shared := [row for row in rows if len(row) > 1]:
+        if shared := [row for row in rows if len(row) > 1 and _by_part(row)]:
             reviewers = {reviewer for row in shared for reviewer in row}
             kappa = _kappa([each for row in shared for each in _by_part(row)], sorted(reviewers))
             found[name] = Agreement(
@@ -41,6 +41,7 @@ def _by_part(row: Mapping[str, Label]) -> list[dict[str, Label]]:
     return [
         {reviewer: (index,) for reviewer, index in zip(row, part, strict=True)}
         for part in zip(*row.values(), strict=True)
+        if UNSAID not in part
     ]
 
 

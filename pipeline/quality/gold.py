@@ -18,6 +18,7 @@ from pipeline.questions.score import nearest_level
 from pipeline.tables.labels.corrections import Corrections, label_matrix
 from pipeline.tables.labels.examples import read_examples
 from pipeline.tables.labels.gold import GoldColumn
+from pipeline.tables.labels.sheets import UNSAID
 from pipeline.tables.names import find_column
 
 
@@ -62,7 +63,7 @@ class Judged:
 
 
 def judge(answers: Answers, ratings: Numbers, is_counted: Flags | bool = True) -> Judged:
-    rows = np.flatnonzero(is_counted & answers.is_answered & ~np.isnan(ratings[:, 0]))
+    rows = np.flatnonzero(is_counted & answers.is_answered & ~np.isnan(ratings).any(axis=1))
     return Judged(answers, rows, ratings[rows])
 
 
@@ -75,6 +76,8 @@ class GoldSource(ABC):
     """Whether rows that were left blank would bias the figures."""
     deleted = 0
     """How many rows were taken out of it, which may have been the right ones."""
+    unreviewed_parts: Sequence[int] = ()
+    """The tags that some of its rows were reviewed without."""
     disputed: frozenset[bytes] = frozenset()
     """The hashes of its states on which reviewers disagree."""
 
@@ -121,6 +124,8 @@ class SampleGold(GoldSource):
             if any(row.is_random and name in row.labels for row in sheet.rows):
                 self.unseen.update(row.digest for row in sheet.rows if row.is_random)
                 self.deleted = max(self.deleted, sheet.deleted_random_rows)
+        labels = [self._labels[digest] for digest in self.unseen & self._labels.keys()]
+        self.unreviewed_parts = [part for part in range(parts) if any(label[part] == UNSAID for label in labels)]
         self.disputed = frozenset(self.unseen & corrections.disputes[name].keys())
 
     def read(self, batch: Batch, digests: Sequence[bytes]) -> tuple[Numbers, Flags]:

@@ -21,6 +21,7 @@ from pipeline.tables.labels.sheets import (
     GOLD,
     HASH,
     MADE_FOR,
+    NOT_REVIEWED,
     NOTES,
     PROBABILITY,
     RANDOM,
@@ -30,6 +31,7 @@ from pipeline.tables.labels.sheets import (
     SAID,
     SHOWN,
     STATE,
+    TAGS,
     WHY,
     Line,
     hash_answers,
@@ -63,7 +65,8 @@ def render_sheet(job: Job, lines: Sequence[Line], *, shown: Sequence[str], facts
     for line in lines:
         sheet.append([_cell(sheet, line.get(heading), style) for heading, (_, style) in columns.items()])
     answers = hash_answers(cell for line in lines for cell in line.items() if cell[0] in columns)
-    _write_how_to(how_to, job, {MADE_FOR: job.state, SHOWN: shown, **facts, ANSWERS_HASH: answers})
+    tags = {name: question.labels for name, question in job.questions.items() if question.takes_several}
+    _write_how_to(how_to, job, {MADE_FOR: job.state, SHOWN: shown, TAGS: tags, **facts, ANSWERS_HASH: answers})
     last_row = max(len(lines), 1) + 1
     no_typing = DataValidation("custom", "FALSE", showErrorMessage=True, error="Type the label in the yellow cell.")
     for letter in (letter for heading, letter in letters.items() if heading.endswith((ANSWER, GOLD))):
@@ -96,6 +99,8 @@ def _columns(job: Job, filled: Collection[str], shown: Sequence[str]) -> dict[st
         columns[name + PROBABILITY] = (13, "share")
         columns[name + RUNNER_UP] = (width, "text")
         columns[name + RIGHT_LABEL] = (width + 2, "entry")
+        if name + NOT_REVIEWED in filled:
+            columns[name + NOT_REVIEWED] = (width, "text")
     return columns | {NOTES: (30, "text"), ROW: (9, "aside"), HASH: (11, "aside"), ACCEPT: (11, "entry")}
 
 

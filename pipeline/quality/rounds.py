@@ -1,5 +1,6 @@
 """What earlier rounds of review left: the rows that people saw, and the work that must not be overwritten."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,7 @@ from pipeline.tables.files.location import Location, reading
 from pipeline.tables.labels import sheets
 from pipeline.tables.labels.corrections import Corrections
 from pipeline.tables.labels.parsing import folded
-from pipeline.tables.labels.sheets import Label, Line, Reviewed, Sheet
+from pipeline.tables.labels.sheets import Line, Reviewed, Sheet
 
 _OUR_HEADINGS = (sheets.STATE, sheets.WHY, sheets.ROW, sheets.HASH, sheets.SAID)
 _OUR_ENDINGS = (sheets.ANSWER, sheets.PROBABILITY, sheets.RUNNER_UP, sheets.GOLD)
@@ -65,6 +66,9 @@ def carried_lines(job: Job, sheet: Sheet) -> dict[bytes, Line]:
                 with suppress(ValueError):
                     line[heading] = float(cell.text)
         line |= {name + sheets.RIGHT_LABEL: _spelled(job, name, label) for name, label in row.labels.items()}
+        for name, label in row.labels.items():
+            if sheets.UNSAID in label:
+                line[name + sheets.NOT_REVIEWED] = _spelled(job, name, [index == sheets.UNSAID for index in label])
         line |= {sheets.HASH: row.digest.hex(), sheets.ACCEPT: None}
         if row.is_random or was_random:
             line[sheets.WHY] = sheets.RANDOM
@@ -81,5 +85,5 @@ def what_was_said(job: Job, earlier: Corrections, digest: bytes) -> Line:
     return {sheets.SAID: said} if said else {}
 
 
-def _spelled(job: Job, name: str, label: Label) -> str:
-    return job.questions[name].spell(np.array(label, np.float64))
+def _spelled(job: Job, name: str, label: Sequence[int]) -> str:
+    return job.questions[name].spell(np.array(label, np.float64).clip(min=0))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.errors import printable
 from pipeline.quality.agreement import measure_agreement
 from pipeline.quality.comparison import Comparer
 from pipeline.quality.findings import Findings
@@ -19,7 +20,7 @@ from pipeline.quality.mistakes import Mistakes, Texts
 from pipeline.quality.mistakes_file import MistakesFile
 from pipeline.questions import Question
 from pipeline.tables.labels.corrections import Corrections
-from pipeline.tables.labels.sheets import ACCEPT, SAMPLE_SIZE
+from pipeline.tables.labels.sheets import ACCEPT, NOT_REVIEWED, SAMPLE_SIZE, TAGS
 from pipeline.units import counted, percent
 
 
@@ -55,7 +56,7 @@ class _Scorer:
             "unanswered": ~answers.is_answered,
             "examples": is_example,
             "disputed": _is_among(self._source.disputed, digests, len(batch)),
-            "blank": np.isnan(ratings[:, 0]),
+            "blank": np.isnan(ratings).any(axis=1),
         }
         for reason, applies in reasons.items():
             self._left_out[reason] += int((is_counted & applies).sum())
@@ -71,6 +72,13 @@ class _Scorer:
         """Fields of an Evaluation."""
         about = {"gold": self._source.name, "mapping": self._source.finish(), **self._left_out}
         blank = self._left_out["blank"]
+        if parts := self._source.unreviewed_parts:
+            note = (
+                f"No figure: the tag {printable(self._question.labels[parts[0]])!r} was added after the review. "
+                f"Check the rows for it. Then add it to '{TAGS}' in the sheet's 'How to' tab, or clear the "
+                f"sheet's column '{printable(self._name)}{NOT_REVIEWED}' if it has one."
+            )
+            return about | {"notes": [note]}
         if blank and self._source.must_be_whole:
             note = (
                 f"No figure: {blank:,} of the {blank + self._metrics.rows:,} random rows have no label yet. "

@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -74,3 +75,14 @@ def test_a_sheet_of_disagreements_has_gold_beside_the_answer(project, all_sales)
         review(project, show=["link"])
     with pytest.raises(JobError, match="Set the job's `gold`"):
         review(project.set(gold={}, questions=QUESTIONS), disagreements=True)
+
+
+def test_the_mistakes_of_a_table_in_memory_have_its_own_columns(project):
+    project.rows(texts(6)).run()
+    table = pa.Table.from_pylist(project.labeled()).to_pandas()
+    table["truth"], table["source"] = ~table["urgent"], [{"page": number} for number in range(6)]
+    file = project.folder / "mistakes.parquet"
+    questions = {"urgent": QUESTIONS["urgent"]}
+    pipeline.evaluate(table, state="text", questions=questions, gold={"urgent": "truth"}, mistakes=file)
+    found = sorted(pq.read_table(file).to_pylist(), key=lambda row: row["row"])
+    assert [(row["id"], row["source"]) for row in found] == list(zip(table["id"], table["source"], strict=True))

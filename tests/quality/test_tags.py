@@ -86,3 +86,21 @@ def test_a_reviewer_edits_one_cell(project):
     assert corrected(project, "q") == expected
     assert project.column("q_uncorrected") == list(before.values())
     assert pipeline.evaluate(project.job)["q"]["accuracy"] == sum(before[text] == expected[text] for text in given) / 4
+
+
+@pytest.mark.parametrize("criteria", [["new", *NAMES], [*NAMES, "new"]])
+def test_a_tag_added_after_the_review_keeps_the_models_answer(project, criteria):
+    project.rows(texts(12)).set(questions={"q": TAGS}).run()
+    review(project, rows=12, random=6).fill("q: right label", ["late"] * 12)
+    project.set(questions={"q": TAGS | {"criteria": criteria}}, corrections="review.xlsx").run()
+    expected = {row["text"]: {"late", "new"} if row["q_p_new"] >= 0.5 else {"late"} for row in project.labeled()}
+    assert len(set(map(len, expected.values()))) == 2
+    sheet = review(project, "next.xlsx", random=0)
+    for name in ("review.xlsx", "next.xlsx"):
+        assert {text: set(tags) for text, tags in corrected(project, "q", name).items()} == expected
+        figures = pipeline.evaluate(project.job)["q"]
+        assert figures["accuracy"] is None
+        assert "'new'" in figures["notes"][0]
+    sheet.fill("q: tags not reviewed", [None] * 12)
+    assert list(corrected(project, "q", "next.xlsx").values()) == [["late"]] * 12
+    assert pipeline.evaluate(project.job)["q"]["rows"] == 6

@@ -25,7 +25,7 @@ def to_arrow(column: Column, labels: Sequence[str]) -> pa.Array:
     if holds is Holds.LABEL:
         return pa.DictionaryArray.from_arrays(arrays.nullable(values, np.int16), arrays.strings(labels))
     if holds is Holds.LABELS:
-        is_null = np.isnan(values).any(axis=1)
+        is_null = np.asarray(np.isnan(values).any(axis=1))
         is_chosen = (values == 1) & ~is_null[:, None]
         offsets = np.r_[0, is_chosen.sum(axis=1)].cumsum(dtype=np.int32)
         names = arrays.strings(labels).take(arrays.numbers(is_chosen.nonzero()[1]))

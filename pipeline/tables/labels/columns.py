@@ -90,7 +90,8 @@ def _columns(job: Job, question: Question, numbers: Numbers, corrected: Correcte
     is_corrected = is_disputed = np.zeros(len(numbers), bool)
     answers = uncorrected = question.answer_columns(numbers, indexes, is_corrected)
     if corrected is not None:
-        is_corrected, is_disputed = ~np.isnan(corrected.indexes[:, 0]), corrected.is_disputed
+        is_corrected = np.asarray(~np.isnan(corrected.indexes).all(axis=1))
+        is_disputed = corrected.is_disputed
         answers = question.answer_columns(numbers, _overridden(indexes, corrected), is_corrected)
     columns = answers | question.name_columns(answers) | question.certainty_columns(numbers)
     if job.output.probabilities and (endings := question.probability_endings):

@@ -11,7 +11,7 @@ from pipeline.job.schema import Job
 from pipeline.questions import Numbers
 from pipeline.tables.files.location import location_of
 from pipeline.tables.labels.columns import Corrected
-from pipeline.tables.labels.sheets import DISPUTED, Label, Reviewed, Sheet, read_sheet
+from pipeline.tables.labels.sheets import DISPUTED, UNSAID, Label, Reviewed, Sheet, read_sheet
 from pipeline.tables.states import digest_state, encode_states, whole_states
 
 Votes = dict[int, Label]
@@ -108,10 +108,11 @@ def _is_unanimous(votes: Votes) -> bool:
 
 
 def label_matrix(labels: Mapping[bytes, Label], digests: Sequence[bytes], parts: int) -> Numbers:
-    """Rows by parts; NaN for a row that has no label."""
+    """Rows by parts; NaN where there is no label."""
     matrix = np.full((len(digests), parts), np.nan)
     if rows := [row for row, digest in enumerate(digests) if digest in labels]:
         matrix[rows] = [labels[digests[row]] for row in rows]
+        matrix[matrix == UNSAID] = np.nan
     return matrix
 
 

@@ -30,12 +30,14 @@ ANSWER, PROBABILITY, RUNNER_UP, RIGHT_LABEL, GOLD = (
     ": right label",
     ": gold",
 )
+NOT_REVIEWED = ": tags not reviewed"
 # Why a row is there.
 RANDOM, DISPUTED = "random", "disputed"
 # What a sheet records about itself, each as JSON in the cell to the right of these words.
 MADE_FOR, REVIEWER, SHOWN = "Made for the state", "Reviewer", "Columns of the input"
 ROUND, SAMPLE_SIZE, CUT_TO, ANSWERS_HASH = "Round", "Random rows", "Has hashes of states cut to", "Hash of the answers"
-_FACTS = (MADE_FOR, REVIEWER, SHOWN, ROUND, SAMPLE_SIZE, CUT_TO, ANSWERS_HASH)
+TAGS = "Tags reviewed"
+_FACTS = (MADE_FOR, TAGS, REVIEWER, SHOWN, ROUND, SAMPLE_SIZE, CUT_TO, ANSWERS_HASH)
 
 _HASH = re.compile("[0-9a-f]{32}")
 _TICKS = ("x", "ok", "✓", "✔", "accept")
@@ -47,6 +49,8 @@ Line = dict[str, str | float | None]
 """A row's cells, by heading."""
 Label = tuple[int, ...]
 """A label index for each part of a question."""
+UNSAID = -1
+"""In place of the index for a tag that the job gained after the row was reviewed."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,8 @@ class Sheet:
 
 def read_sheet(job: Job, place: Location) -> Sheet:
     """Raises JobError for a sheet of another `state` and, naming the cells, for labels that cannot be used."""
-    book, reader = read_workbook(place), _RowReader(job)
+    book = read_workbook(place)
+    reader = _RowReader(job, book.facts.get(TAGS))
     rows = [row for cells in book.rows if (row := reader.read(cells))]
     if problems := [f"{place}, cell {problem}" for problem in reader.problems]:
         more = len(problems) - _PROBLEMS_SHOWN
@@ -148,7 +153,9 @@ def _cut_to(book: Workbook, rows: Sequence[Reviewed], job: Job) -> frozenset[int
 
 
 class _RowReader:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, reviewed_tags: object) -> None:
+        self._questions = job.questions
+        self._reviewed_tags = reviewed_tags if isinstance(reviewed_tags, dict) else {}
         self.problems: list[str] = []
         self._names = list(job.questions)
         self._right_labels = Names([name + RIGHT_LABEL for name in self._names])
@@ -174,9 +181,20 @@ class _RowReader:
                 accepted.pop(self._names[column], None)
                 given.append((self._names[column], cell))
         labels = {
-            name: label for name, cell in [*given, *accepted.items()] if (label := self._checked(digest, name, cell))
+            name: self._without_later_tags(name, label, by_heading.get(self._folded(name + NOT_REVIEWED)))
+            for name, cell in [*given, *accepted.items()]
+            if (label := self._checked(digest, name, cell))
         }
         return Reviewed(bytes.fromhex(digest), why, labels, accepted.keys(), cells) if _HASH.fullmatch(digest) else None
+
+    def _without_later_tags(self, name: str, label: Label, not_reviewed: Cell | None) -> Label:
+        """To leave a tag out says nothing of it, if the reviewer did not know of it."""
+        if not isinstance(known := self._reviewed_tags.get(name), list) or not self._questions[name].takes_several:
+            return label
+        unknown = (not_reviewed and self._readers[name].split(not_reviewed.text)) or []
+        reviewed = set(map(str, known)).difference(unknown)
+        tags = zip(self._questions[name].labels, label, strict=True)
+        return tuple(index if index or tag in reviewed else UNSAID for tag, index in tags)
 
     def _accepted(self, cells: list[Cell], mark: Cell | None) -> dict[str, Cell]:
         """The cells with the model's answers, by question, if the row has a mark under ACCEPT."""
