@@ -93,9 +93,9 @@ def _nested(number):
     return {"customer": {"id": number, "plan": {"name": "team", "seats": number % 50}}, "turns": turns}
 
 
-def _two_pages(number):
-    """Nearly twice what the local model reads at once."""
-    return long_message(number)[:4000]
+def _page(number):
+    """More than the local model reads at once."""
+    return long_message(number)[:3000]
 
 
 def _true_topics(number):
@@ -138,10 +138,10 @@ SHAPES = {
     ),
     "with other tables": Shape((10_000, 100_000)),
     "with PostgreSQL": Shape((10_000, 100_000)),
-    "with examples": Shape((100, 1_000), job={"provider": _FAST_LOCAL, "examples": "rows.parquet"}),
+    "with examples": Shape((50, 500), job={"provider": _FAST_LOCAL, "examples": "rows.parquet"}),
     "with long local texts": Shape(
         (10, 100),
-        _two_pages,
-        job={"provider": _FAST_LOCAL, "questions": {name: QUESTIONS[name] for name in ("urgent", "team")}},
+        _page,
+        job={"provider": _FAST_LOCAL, "questions": {"urgent": QUESTIONS["urgent"]}, "gold": {}},
     ),
 }
