@@ -73,7 +73,7 @@ def _with_gold(job: Job, from_review: bool) -> Job:
 def _scoring(
     job: Job, against: LabeledTable | None = None, target_accuracy: float | None = None, list_moved: int = 0
 ) -> Scoring:
-    require_extra("report", "sklearn")
+    require_extra("report", "scipy")
     if target_accuracy is not None and not 0 < target_accuracy < 1:
         raise JobError(f"The target accuracy is a share above 0 and below 1, such as 0.95, not {target_accuracy:g}.")
     places = map(location_of, job.corrections)

@@ -50,6 +50,12 @@ class Pairs(NamedTuple):
     value: Numbers
     rows: Numbers
 
+    def ranks(self, values: Numbers) -> Numbers:
+        """For each of the ratings or the values, how many rows have a lower one. An equal one counts as half."""
+        _, group = np.unique(values, return_inverse=True)
+        sizes = np.bincount(group, self.rows)
+        return np.asarray((sizes.cumsum() - sizes / 2)[group])
+
 
 class LabelPairs(NamedTuple):
     """Two answers for the same rows, label against label. The index after the last label stands for no label."""

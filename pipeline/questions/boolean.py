@@ -85,11 +85,13 @@ class Boolean(SingleLabel):
         return np.asarray((numbers[:, 0] - gold[:, 0]) ** 2)
 
     def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
-        from sklearn.metrics import roc_auc_score
-
+        """The AUC is the chance that a yes outranks a no, which is Mann and Whitney's U as a share."""
         if len(np.unique(pairs.rating)) < 2:
             return {}
-        return {"auc": float(roc_auc_score(pairs.rating, pairs.value, sample_weight=pairs.rows))}
+        is_yes = pairs.rating == pairs.rating.max()
+        yeses, noes = pairs.rows[is_yes].sum(), pairs.rows[~is_yes].sum()
+        rank_sum = np.vdot(pairs.ranks(pairs.value)[is_yes], pairs.rows[is_yes])
+        return {"auc": float((rank_sum - yeses**2 / 2) / (yeses * noes))}
 
 
 def reaches(probability: Numbers, threshold: float | Numbers) -> Numbers:

@@ -70,27 +70,18 @@ class Score(Distribution):
         return self._read_rest(read_answer("", Holds.NUMBER), read)
 
     def own_scores(self, rows: int, confusion: NDArray[np.int64], pairs: Pairs) -> dict[str, float]:
-        from sklearn.metrics import cohen_kappa_score
-
         scores = {"mean_absolute_error": float(np.average(np.abs(pairs.rating - pairs.value), weights=pairs.rows))}
         if np.ptp(pairs.rating) and np.ptp(pairs.value):
-            spread = np.cov(_ranks(pairs.rating, pairs.rows), _ranks(pairs.value, pairs.rows), aweights=pairs.rows)
+            spread = np.cov(pairs.ranks(pairs.rating), pairs.ranks(pairs.value), aweights=pairs.rows)
             scores["spearman"] = float(spread[0, 1] / np.sqrt(spread[0, 0] * spread[1, 1]))
-        gold, answer = confusion.nonzero()
-        if len({*gold, *answer}) > 1:
-            levels, counts = range(len(self.criteria)), confusion[gold, answer]
-            kappa = cohen_kappa_score(gold, answer, labels=levels, weights="quadratic", sample_weight=counts)
-            scores["weighted_kappa"] = float(kappa)
+        gold, answer = np.indices(confusion.shape)
+        squared_gaps = (gold - answer) ** 2
+        by_chance = np.outer(confusion.sum(axis=1), confusion.sum(axis=0) / confusion.sum())
+        if expected_gaps := np.vdot(squared_gaps, by_chance):
+            scores["weighted_kappa"] = float(1 - np.vdot(squared_gaps, confusion) / expected_gaps)
         return scores
 
 
 def nearest_level(scores: Numbers) -> Numbers:
     """Halves round up, for an answer and its gold alike."""
     return np.floor(scores + 0.5)
-
-
-def _ranks(values: Numbers, rows: Numbers) -> Numbers:
-    """The mean rank of the rows that have each value. SciPy's ranks take no weights."""
-    _, group = np.unique(values, return_inverse=True)
-    sizes = np.bincount(group, rows)
-    return np.asarray((sizes.cumsum() - sizes / 2)[group])

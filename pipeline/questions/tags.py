@@ -1,5 +1,6 @@
 """The question with any number of answers, which is asked as one yes/no question for each."""
 
+from itertools import compress
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -106,7 +107,7 @@ class Tags(BaseQuestion):
         return np.asarray(np.count_nonzero(indexes == 1, axis=0))
 
     def spell(self, indexes: Numbers) -> str:
-        return "; ".join(tag for tag, index in zip(self.criteria, indexes.tolist(), strict=True) if index) or NO_TAGS
+        return "; ".join(compress(self.criteria, indexes.tolist())) or NO_TAGS
 
     def chosen_probability(self, numbers: Numbers, indexes: Numbers) -> Numbers:
         """That of the least certain tag."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import pipeline
 from pipeline import JobError
@@ -265,6 +265,8 @@ def test_counted_figures_equal_those_of_the_libraries(evaluate_all, rows):
     assert_figures(
         results["q"], spearman=spearmanr(rating, score).statistic, mean_absolute_error=np.abs(rating - score).mean()
     )
+    kappa = cohen_kappa_score(np.floor(rating + 0.5), columns["q_level"], weights="quadratic")
+    assert_figures(results["q"], weighted_kappa=kappa)
 
 
 def test_memory_does_not_grow_with_gold_rows(evaluate, tmp_path):
