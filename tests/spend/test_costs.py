@@ -23,7 +23,7 @@ pipeline.run(sys.argv[1])
 """
 WITHOUT_EXTRA = """
 import sys
-sys.modules.update(dict.fromkeys(["jinja2", "matplotlib", "sklearn", "openpyxl"]))
+sys.modules.update(dict.fromkeys(["jinja2", "matplotlib", "scipy", "openpyxl"]))
 from pipeline.cli.main import main
 main()
 """

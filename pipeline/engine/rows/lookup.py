@@ -52,7 +52,7 @@ class OpenBatch:
         for name in self._follow_ups.awaited & self.corrected.keys():
             first = self._follow_ups.numbers_of(name, answers.numbers)[slots, 0]
             has_failed = np.isin(slots, [*answers.past_failures, *answers.errors]) & np.isnan(first)
-            is_corrected = ~np.isnan(self.corrected[name].indexes[:, 0])
+            is_corrected = ~np.isnan(self.corrected[name].indexes).any(axis=1)
             wanted[name] = wanted[name] & ~(is_corrected & (has_failed | (first == REFUSED)))
         return wanted
 

@@ -16,7 +16,7 @@ from pipeline.questions.score import nearest_level
 from pipeline.tables.files.location import Location, location_of
 from pipeline.tables.labels.gold import GoldColumn
 from pipeline.tables.labels.parsing import folded
-from pipeline.tables.labels.sheets import HASH, STATE, Label, read_sheet
+from pipeline.tables.labels.sheets import HASH, STATE, UNSAID, Label, read_sheet
 from pipeline.tables.names import find_column, loose
 from pipeline.tables.sources import Source, open_input
 from pipeline.tables.states import digest_state, encode_states, whole_states
@@ -75,7 +75,8 @@ def _gathered(job: Job, examples: Iterator[_Example]) -> Examples:
         # A state that is labeled more than once gets its commonest label. `sorted` makes a tie ignore the rows' order.
         settled = {state: max(sorted(counts), key=counts.__getitem__) for state, counts in by_state.items()}
         for index, part in enumerate(job.questions[name].parts(name)):
-            by_part[part] = {state: label[index] for state, label in settled.items()}
+            if said := {state: label[index] for state, label in settled.items() if label[index] != UNSAID}:
+                by_part[part] = said
     return Examples(by_part, {name: frozenset(each) for name, each in digests.items()})
 
 
