@@ -8,6 +8,8 @@ from sklearn.metrics import f1_score
 
 import pipeline
 from pipeline import JobError
+from pipeline.job.loading import load_job
+from pipeline.tables.labels.examples import read_examples
 from tests.harness import texts
 from tests.quality.support import corrected, invoke, review
 from tests.quality.written import assert_figures
@@ -101,6 +103,8 @@ def test_a_tag_added_after_the_review_keeps_the_models_answer(project, criteria)
         figures = pipeline.evaluate(project.job)["q"]
         assert figures["accuracy"] is None
         assert "'new'" in figures["notes"][0]
+        examples = read_examples(load_job(project.set(examples=name).job))
+        assert set(examples.labels) == {f"q.{tag}" for tag in NAMES}
     sheet.fill("q: tags not reviewed", [None] * 12)
     assert list(corrected(project, "q", "next.xlsx").values()) == [["late"]] * 12
     assert pipeline.evaluate(project.job)["q"]["rows"] == 6
