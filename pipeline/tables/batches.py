@@ -1,6 +1,6 @@
 """Sizing record batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyarrow import types
@@ -32,6 +32,26 @@ def split(rows: pa.RecordBatch, max_rows: int) -> Iterator[pa.RecordBatch]:
         slices = max(-(-count // max_rows), -(-weight(rows) // CHUNK_BYTES))
         step = -(-count // slices)
         yield from (rows.slice(start, step) for start in range(0, count, step))
+
+
+def gathered(batches: Iterable[pa.RecordBatch], least_rows: int) -> Iterator[pa.RecordBatch]:
+    """The same rows, with small batches joined until they have `least_rows` rows or CHUNK_BYTES."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + len(batch), size + weight(batch)
+        if rows >= least_rows or size >= CHUNK_BYTES:
+            yield from _joined(held)
+            held, rows, size = [], 0, 0
+    yield from _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    try:
+        return [pa.concat_batches(batches)] if len(batches) > 1 else batches
+    except pa.ArrowException:  # dictionaries that have no common one
+        return batches
 
 
 def view_free_schema(schema: pa.Schema) -> pa.Schema:

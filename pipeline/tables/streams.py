@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.errors import JobError, RunStopped, printable
 from pipeline.job.schema import Job
-from pipeline.tables.batches import split, view_free_schema, without_views
+from pipeline.tables.batches import gathered, split, view_free_schema, without_views
 from pipeline.tables.files.location import location_of
 from pipeline.tables.formats.pandas_index import RangeIndex, is_implied, with_range_index, without_absent_index
 from pipeline.tables.sources import Chunk, Source
@@ -17,6 +17,8 @@ from pipeline.tables.sources.columns import needed_columns
 from pipeline.tables.spool import Spool
 
 _BATCH_ROWS = 1 << 16
+_LEAST_BATCH_ROWS = 1024
+"""A run spends about a millisecond on a batch of any size, and a cursor may give a row at a time."""
 
 
 def stream_source(job: Job, stream: Any) -> Source:
@@ -33,7 +35,8 @@ def stream_source(job: Job, stream: Any) -> Source:
     names = [name for name in header.names if name in needed]
     if twice := [name for name in needed if names.count(name) > 1]:
         raise JobError(f"`input`: the stream has more than one column named {printable(twice[0])!r}. Rename one.")
-    source = _StreamSource(pa.schema(map(header.field, names), header.metadata), _pieces(reader, names, index))
+    batches = gathered(_pieces(reader, names, index), _LEAST_BATCH_ROWS)
+    source = _StreamSource(pa.schema(map(header.field, names), header.metadata), batches)
     if location_of(job.output.path).ending == ".xlsx":  # Excel's limits are checked in a pass of their own
         source.will_reread()
     return source

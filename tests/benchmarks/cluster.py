@@ -7,7 +7,7 @@ from statistics import median
 import pyarrow.parquet as pq
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from pipeline.providers.local.files import DEFAULT_MODEL, ModelFiles
+from pipeline.providers.local.files import PINNED, ModelFiles
 from tests.engine.cluster.test_cluster import Fleet
 
 from . import workload
@@ -19,7 +19,8 @@ LIMIT = 250  # requests a second
 
 def local_command(command):
     """Timed processes have a home of their own, so they are told where the model is. Its download is not timed."""
-    ModelFiles(DEFAULT_MODEL).fetch()
+    for name in PINNED:
+        ModelFiles(name).fetch()
     return [shutil.which("env"), f"HF_HUB_CACHE={HF_HUB_CACHE}", "HF_HUB_OFFLINE=1", *command]
 
 

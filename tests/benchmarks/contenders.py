@@ -84,6 +84,17 @@ class Jevpipe:
         pq.write_table(pa.Table.from_pylist(rows), folder / OUTPUT)
 
 
+@dataclass
+class ClientAlone(Jevpipe):
+    """Our HTTP client on jevpipe's files, with no checks, store or budget."""
+
+    name: str = "pyreqwest alone"
+
+    def command(self, folder, source, url, questions):
+        super().command(folder, source, url, questions)
+        return [sys.executable, HERE / "client_alone.py", url, str(self.concurrency)]
+
+
 @cache
 def install_peers(name="peers", pins=HERE / "peers.txt"):
     """Returns the Python of an environment that holds the pinned peers."""

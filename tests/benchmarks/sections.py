@@ -51,8 +51,9 @@ def speed(bench):
     """one row a request with no rate limit, against the fastest peer (40 s)"""
     rows = bench.scaled(200_000)
     bench.begin(f"Speed: {rows:,} rows, no limit, 20 ms latency")
-    ours, fastest = bench.compare(bench.write_input(rows), Ours(), Jevpipe())
+    ours, fastest, floor = bench.compare(bench.write_input(rows), Ours(), Jevpipe(), ClientAlone())
     speedup("against jevpipe", ours, fastest, 1)
+    speedup("against the HTTP client alone", ours, floor, 1)
     target("CPU a row", ours.cpu_us_per_row, "{:.1f} µs", most=55)
     _check_simulator_is_idle_enough(ours, fastest)
 

@@ -61,3 +61,15 @@ def test_a_frames_consecutive_ids_are_carried():
     frame = pd.DataFrame({"text": ["a", "b"]}, index=pd.RangeIndex(7, 9, name="order"))
     assert table_of(stream_source(job_for(), frame)).to_pydict() == {"text": ["a", "b"], "order": [7, 8]}
     assert table_of(stream_source(job_for(), frame.reset_index(drop=True))).column_names == ["text"]
+
+
+def test_single_rows_are_gathered_into_few_chunks():
+    source = stream_source(job_for(), ROWS.to_reader(1))
+    assert [chunk.rows.to_pydict() for chunk in source.chunks(1000)] == [ROWS.to_pydict()]
+
+
+def test_small_batches_whose_dictionaries_cannot_be_joined_still_pass():
+    kind, words = pa.dictionary(pa.int8(), pa.string()), texts(200)
+    batches = [pa.record_batch({"text": pa.array(half, kind)}) for half in (words[:100], words[100:])]
+    source = stream_source(job_for(), pa.RecordBatchReader.from_batches(batches[0].schema, batches))
+    assert [text for chunk in source.chunks(1000) for text in chunk.rows["text"].to_pylist()] == words

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from pipeline.errors import JobError, printable
+from pipeline.tables.batches import split
 from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import Writer
 from pipeline.tables.formats.xlsx_cells import (
@@ -44,6 +46,7 @@ _STYLES = {
 _STYLE = {name: number for number, name in enumerate(_STYLES)}
 _DIGITS = 15
 """Of a number that Excel keeps."""
+_ROWS_AT_ONCE = 2048
 _DAY = timedelta(days=1)
 
 
@@ -80,13 +83,13 @@ class WorkbookWriter(Writer):
     @classmethod
     def check(cls, place: Location, schema: pa.Schema, rows: Callable[[], Iterable[pa.RecordBatch]]) -> None:
         _check_shape(str(place), 0, len(schema))
-        count = 0
+        seen = 0
         for batch in rows():
-            _check_shape(str(place), count + len(batch), len(schema))
+            _check_shape(str(place), seen + len(batch), len(schema))
             for name, column in zip(batch.schema.names, batch.columns, strict=True):
                 if name in schema.names and not types.is_primitive(column.type):
-                    _check_lengths(str(place), name, plain(column), count)
-            count += len(batch)
+                    _check_lengths(str(place), name, plain(column), seen)
+            seen += len(batch)
 
     def __init__(self, stream: pa.NativeFile, schema: pa.Schema) -> None:
         self._archive = zipfile.ZipFile(_Unseekable(stream), "w", zipfile.ZIP_DEFLATED, compresslevel=3)  # type: ignore[call-overload]
@@ -104,20 +107,25 @@ class WorkbookWriter(Writer):
         self._append([[_text(name, "heading")] for name in self._names])
 
     def write(self, rows: pa.RecordBatch) -> None:
+        for some in split(rows, _ROWS_AT_ONCE):
+            self._write(some)
+
+    def _write(self, rows: pa.RecordBatch) -> None:
         written = self._rows - 1
         _check_shape("The workbook", written + len(rows), len(self._names))
         columns = []
         for name, column in zip(self._names, rows.columns, strict=True):
             values = _values(column)
-            if not types.is_primitive(column.type):
+            cells = _cells(values, column.type)
+            if max(map(len, cells)) > MAX_CELL_UNITS // 2:  # a character takes at most two units
                 _check_lengths("The workbook", name, values, written)
-            columns.append([None if value is None else _CELLS.get(type(value), _text)(value) for value in values])
-        self._append(columns)  # type: ignore[arg-type]
+            columns.append(cells)
+        self._append(columns)
 
     def _append(self, columns: list[list[str]]) -> None:
-        """Each cell is its XML from the address on, or None."""
+        """Each cell is its XML from the address on, or blank."""
         parts = []
-        for number, cells in enumerate(zip(*columns, strict=True), self._rows + 1):
+        for number, cells in zip(map(str, count(self._rows + 1)), zip(*columns, strict=True), strict=False):
             filled = [f'<c r="{at}{number}"{cell}</c>' for at, cell in zip(self._letters, cells, strict=True) if cell]
             parts.append(f'<row r="{number}">{"".join(filled)}</row>')
         content = "".join(parts).encode()
@@ -174,6 +182,19 @@ def _values(column: pa.Array) -> list[Any]:
     return values
 
 
+def _cells(values: list[Any], kind: pa.DataType) -> list[str]:
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):  # lists have no hash, and True equals 1
+        return list(map(_cell, values))
+    # Labels and probabilities repeat, so each is spelled once.
+    distinct = {value: _cell(value) for value in set(values)}
+    return list(map(distinct.__getitem__, values))
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else _CELLS.get(type(value), _text)(value)
+
+
 def _as_time(text: str) -> Any:
     if len(text.partition(".")[2].rstrip("0S")) > 3:
         return text
@@ -199,9 +220,9 @@ def _exact_number(value: int | Decimal) -> str:
     return f"><v>{value}</v>" if len(str(abs(value)).replace(".", "").strip("0")) <= _DIGITS else _text(value)
 
 
-def _float(value: float) -> str | None:
+def _float(value: float) -> str:
     if math.isnan(value):
-        return None
+        return ""
     return f"><v>{value!r}</v>" if math.isfinite(value) else _text(str(value))
 
 
@@ -209,7 +230,7 @@ def _serial(days: float, style: str) -> str:
     return f' s="{_STYLE[style]}"><v>{days!r}</v>'
 
 
-_CELLS: dict[type, Callable[[Any], str | None]] = {
+_CELLS: dict[type, Callable[[Any], str]] = {
     bool: lambda value: f' t="b"><v>{value:d}</v>',
     int: _exact_number,
     Decimal: _exact_number,
