@@ -5,7 +5,7 @@ from statistics import median
 import pyarrow.parquet as pq
 
 from . import workload
-from .contenders import COMMAND, OUTPUT, Jevpipe, Ours, jevaro, ultralightspeed
+from .contenders import COMMAND, OUTPUT, ClientAlone, Jevpipe, Ours, jevaro, ultralightspeed
 from .harness import POLL_S, show, speedup, target, time_process
 
 REQUEST_LIMIT = {"requests_per_second": 250}
