@@ -18,8 +18,9 @@ from pipeline.engine.limits.rate import Wait
 from pipeline.errors import BudgetReached, CallError, PassingError, RateLimited, RowError
 from pipeline.providers.base import Provider
 
-_GATHER_S_PER_CALL = 1e-5
-_LONGEST_GATHER_S = 0.008
+_GATHER_S_PER_CALL = 2e-5
+_SHORTEST_GATHER_S = 0.002
+_LONGEST_GATHER_S = 0.016
 _SHORTEST_SLEEP_S = 0.001
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ class Dispatcher:
             timer.cancel()
         # A step has a fixed cost, so with many calls in flight it waits for more of them to land.
         gather_s = min(self._senders.in_flight * _GATHER_S_PER_CALL, _LONGEST_GATHER_S)
-        if gather_s >= _SHORTEST_SLEEP_S:
+        if gather_s >= _SHORTEST_GATHER_S:
             await self._clock.sleep(gather_s)
 
     async def wind_down(self, patience_s: float) -> None:

@@ -1,9 +1,9 @@
 """The units of work. `Work` is what is being asked about one state, and a `Call` carries the work of one or more."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 from enum import StrEnum
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -169,7 +169,8 @@ def row_patterns(flags: NDArray[np.bool_]) -> list[tuple[list[bool], list[int]]]
     if (flags == flags[0]).all():
         return [(flags[0].tolist(), list(range(len(flags))))]
     packed = np.packbits(flags, axis=1)
-    positions: defaultdict[bytes, list[int]] = defaultdict(list)
-    for position, key in enumerate(np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel().tolist()):
-        positions[key].append(position)
-    return [(flags[alike[0]].tolist(), alike) for alike in positions.values()]
+    keys = np.ascontiguousarray(packed).view(f"V{packed.shape[1]}").ravel()
+    order = np.argsort(keys, kind="stable")
+    groups = np.split(order, 1 + np.flatnonzero(keys[order][1:] != keys[order][:-1]))
+    groups.sort(key=itemgetter(0))
+    return [(flags[alike[0]].tolist(), alike.tolist()) for alike in groups]

@@ -4,8 +4,9 @@ import logging
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from math import copysign, inf
+from operator import attrgetter
 
 from pipeline.engine.calls.queue import WorkQueue
 from pipeline.engine.calls.request_size import RequestSizes
@@ -15,6 +16,7 @@ from pipeline.providers.base import Provider
 from pipeline.providers.tokens import REQUEST_TOKENS
 
 AUDITED_SHARE = 0.01
+_AUDITED_BELOW = round(AUDITED_SHARE * 65536).to_bytes(2)  # a state's hash ends in bytes below these
 _PACK_SECONDS = 0.25  # a larger part of the token rate would not fit in the service's burst
 _ENVELOPE_BYTES = 100
 _LONE_BACKLOG = 64
@@ -42,14 +44,15 @@ class Packer(WorkQueue):
         return bool(self._lone or self._packable)
 
     def add(self, work: Iterable[Work]) -> None:
-        names: tuple[str, ...] = ()
-        for each in work:
-            if each.questions is not names:
-                names, most_tokens = each.questions, self.most_state_tokens(each.questions)
-            if each.state_tokens <= most_tokens and may_be_packed(each):
-                self._packable.setdefault(names, deque()).append(each)
-            else:
-                self._lone.append(each)
+        for names, alike in groupby(work, attrgetter("questions")):
+            most_tokens, packable = self.most_state_tokens(names), []
+            for each in alike:
+                if each.state_tokens <= most_tokens and may_be_packed(each):
+                    packable.append(each)
+                else:
+                    self._lone.append(each)
+            if packable:
+                self._packable.setdefault(names, deque()).extend(packable)
 
     def most_state_tokens(self, names: tuple[str, ...]) -> float:
         """The longest state that gains from a pack: it is cheaper there, or a request limit makes it slower alone."""
@@ -100,7 +103,7 @@ class Packer(WorkQueue):
             if self._last_rows <= 0:
                 self.stop()
         elif self.audits_as_it_goes:
-            self._audit([each for each in pack.work if int.from_bytes(each.digest[-2:]) < AUDITED_SHARE * 65536])
+            self._audit([each for each in pack.work if each.digest[-2:] < _AUDITED_BELOW])
         return pack
 
     def _pack_of(self, names: tuple[str, ...]) -> Call:
