@@ -13,6 +13,7 @@ _TURN_LOG_ODDS = log(10_000)
 _LABEL_LENIENCE = 4  # one label may disagree this many times as often as the whole question
 _STRICTEST_LABEL_FLOOR = 0.9
 _ROWS_TO_JUDGE_A_LABEL = 10
+_ROWS_TO_PROVE_A_LABEL = 2  # among many labels, one is bound to be seen once and missed
 
 
 class QuestionEvidence:
@@ -45,7 +46,7 @@ class QuestionEvidence:
 
     def proven_low(self) -> str | None:
         """Words for how agreement is too low beyond doubt, if it is."""
-        if reason := self._overall_low(_PROOF_Z) or self._label_low(_PROOF_Z, least_rows=1):
+        if reason := self._overall_low(_PROOF_Z) or self._label_low(_PROOF_Z, least_rows=_ROWS_TO_PROVE_A_LABEL):
             return reason
         if self._turn_log_odds > _TURN_LOG_ODDS:
             return f"packed answers to {self._name!r} fell far below `packing.min_agreement` on the latest audited rows"

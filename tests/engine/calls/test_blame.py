@@ -119,6 +119,12 @@ def test_a_slow_row_in_a_pack_has_three_calls_of_unknown_billing_and_costs_its_n
     assert (summary.failed, virtual.assert_right(), summary.unknown_calls) == (1, 1499, 3)
 
 
+def test_a_row_in_a_pack_that_always_gets_429_fails_within_two_minutes(virtual):
+    poison(virtual, "429")
+    summary = virtual.rows([*texts(700), "poison", *texts(800, start=700)]).set(packing="isolated").run()
+    assert (summary.failed, virtual.assert_right()) == (1, 1500) and summary.seconds < 125
+
+
 def test_packs_slower_than_the_time_out_shrink(virtual):
     virtual.sim.configure(script=lambda call: "hang" if len(call.body["questions"]) > 3 * 20 else None)
     summary = virtual.rows(texts(3000)).set(packing="isolated").run()

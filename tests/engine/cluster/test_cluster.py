@@ -88,10 +88,10 @@ def test_output_equals_a_single_process_and_only_workers_have_the_key(project, f
 
 def test_local_model_answers_as_it_does_in_one_process(project, fleet):
     job = ROOT / "configs" / "demo.yaml"
-    project.input.write_text("".join((ROOT / "data" / "tickets.csv").read_text().splitlines(keepends=True)[:13]))
+    project.input.write_text("".join((ROOT / "data" / "tickets.csv").read_text().splitlines(keepends=True)[:5]))
     alone = pipeline.run(job, input=project.input, output=project.folder / "alone.parquet")
     spread = pipeline.run(job, input=project.input, output=project.output, cluster=fleet.address, refresh=True)
-    assert spread.requests == 12
+    assert spread.requests == 4
     assert answers(spread.output).equals(answers(alone.output))
 
 

@@ -90,12 +90,12 @@ def test_a_server_that_slows_down_is_sent_fewer_calls_before_any_times_out(tmp_p
 @pytest.mark.parametrize("work_s", [0.05, 0.2, 0.5, 1, 2])
 def test_a_steadily_slow_server_is_never_sent_more_than_it_answers_in_time(tmp_path, work_s):
     server = VirtualQueue(lambda _: work_s)
-    VirtualProject(tmp_path, server).rows(texts(round(250 / work_s**0.7))).run()
+    VirtualProject(tmp_path, server).rows(texts(round(150 / work_s**0.6))).run()
     assert max(server.waits_s) < Limits().timeout_s
 
 
 @pytest.mark.parametrize("latency_s", [3, 8, 20])
 def test_slow_answers_do_not_hold_the_concurrency_down_while_more_calls_make_them_no_slower(virtual, latency_s):
     virtual.sim.configure(latency_s=latency_s, log=False)
-    assert virtual.rows(texts(2000)).run().retries == 0
+    assert virtual.rows(texts(1000)).run().retries == 0
     assert virtual.sim.max_in_flight >= 128

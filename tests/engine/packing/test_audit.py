@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
+from pipeline.engine.packing.evidence import QuestionEvidence
 from tests.harness import QUESTIONS, texts
 
 RARE = {"urgent": QUESTIONS["urgent"]}
@@ -28,12 +29,22 @@ def test_packs_that_keep_a_rare_label_pass_after_a_longer_audit(virtual):
     assert packing.unpacked_because is None and 192 < packing.agreement["urgent"].rows < 1050
 
 
+def test_one_miss_among_many_labels_proves_nothing():
+    evidence = QuestionEvidence("intent", [str(label) for label in range(77)], 0.99)
+    for row in range(300):
+        evidence.add(row % 70, row % 70)
+    evidence.add(75, 76)
+    assert evidence.proven_low() is None
+    evidence.add(75, 76)
+    assert "'76' alone" in evidence.proven_low()
+
+
 def turn_bad(project, wrong):
     def script(_):
         if project.sim.calls == 215:
             project.sim.configure(packed_disagreement=wrong)
 
-    project.sim.configure(script=script)
+    project.sim.configure(script=script, latency_s=0.002)
 
 
 @pytest.mark.parametrize(("wrong", "retracted"), [(1.0, ["mood", "team", "urgent"]), ({"choice": 1.0}, ["team"])])
