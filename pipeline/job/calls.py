@@ -12,6 +12,7 @@ PackingChoice = Literal["none", "auto", "isolated", "shared"]
 
 _MIN_AGREEMENT = {"none": 1.0, "auto": 0.99, "isolated": 0.95, "shared": 0.90}
 _AUTO_RECHECK_BELOW = 0.8
+_ROWS, _AUTO_ROWS = 64, 96
 
 
 class Limits(Settings):
@@ -48,7 +49,9 @@ class Packing(Settings):
     """Many rows per request."""
 
     layout: PackingChoice
-    rows: Annotated[int, Field(ge=2, le=1024)] = Field(64, description="The most rows in one request.")
+    rows: Annotated[int, Field(ge=2, le=1024)] | None = Field(
+        None, description="The most rows in one request. 96 for auto and 64 otherwise when unset."
+    )
     min_agreement: Share | None = Field(
         None, description="0.99 for auto, 0.95 for isolated and 0.90 for shared when unset."
     )
@@ -63,6 +66,11 @@ class Packing(Settings):
     @property
     def request_layout(self) -> Layout:
         return "isolated" if self.layout == "auto" else self.layout
+
+    @property
+    def most_rows(self) -> int:
+        """Rechecks use up the request limit, so `auto` sends fewer and larger packs."""
+        return self.rows or (_AUTO_ROWS if self.is_auto else _ROWS)
 
     @property
     def least_agreement(self) -> float:

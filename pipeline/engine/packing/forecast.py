@@ -20,7 +20,7 @@ _PUBLISHED_UNSURE = ((0.5, 0.0), (0.8, 0.09), (0.95, 0.2), (1.0, 0.5))
 
 def round_rows(packing: Packing) -> int:
     """The rows of one round of the first audit: about 200, in whole packs."""
-    return max(1, round(_ROUND_ROWS / packing.rows)) * packing.rows
+    return max(1, round(_ROUND_ROWS / packing.most_rows)) * packing.most_rows
 
 
 def least_rounds(packing: Packing) -> int:

@@ -34,7 +34,7 @@ class Packer(WorkQueue):
         self.limits = limits
         """The job's, or what a run has found of a hidden one."""
         self.audits_as_it_goes = False
-        self._most_rows, self._max_bytes = packing.rows, provider.max_pack_bytes
+        self._most_rows, self._max_bytes = packing.most_rows, provider.max_pack_bytes
         self._packable: dict[tuple[str, ...], deque[Work]] = {}
         self._last_rows: int | None = None
         self._packs_answered = self._asked_again = self._lone_since_pack = 0
