@@ -29,6 +29,7 @@ class OpenBatch:
         """By slot."""
         self.was_asked = np.zeros(answers.run.shape, bool)
         """By slot and question. A batch asks nothing twice, whatever became of it."""
+        self.has_follow_ups = follow_ups.has_any
         self._follow_ups = follow_ups
         self._matches = follow_ups.match_cells(batch)
 

@@ -117,9 +117,9 @@ class OpenWork:
         """The batch's answers are in the store, but batches up to this number may have been looked up before."""
         self._stored.append((last_unaware_batch, list(opened.work.values())))
 
-    def release(self, finished_batch: float) -> None:
-        """Forget the work whose answers every batch to come finds in the store."""
-        while self._stored and self._stored[0][0] <= finished_batch:
+    def release(self, served_batch: float) -> None:
+        """Batches up to this number look for no more work. Forget what every later one finds in the store."""
+        while self._stored and self._stored[0][0] <= served_batch:
             for work in self._stored.popleft()[1]:
                 work.batches -= 1
                 if work.batches:

@@ -21,7 +21,7 @@ from pipeline.engine.tasks import Tasks
 from pipeline.tables.sources import Chunk
 
 _WINDOW_BYTES = 32 << 20
-_WORK_BYTES = 450
+_WORK_BYTES = 800
 
 Write = Callable[[Chunk, pa.RecordBatch, Flags], None]
 
@@ -111,6 +111,8 @@ class Stream:
         answered = None
         if not self._is_offline:
             self._open_work.attach(opened)
+            if not opened.has_follow_ups:  # it now has all the work that it will ever share
+                self._open_work.release(self._batches_read)
             wave = self._open_work.next_wave(opened)
             answered = self._tasks.start(self._answer(opened, wave)) if wave.to_await else None
         work_bytes = len(opened.work) * (_WORK_BYTES + opened.answers.numbers[0].nbytes)
