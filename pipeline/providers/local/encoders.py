@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.providers.local import cache
+from pipeline.providers.local.batches import one_blas_thread
 from pipeline.providers.local.tokenizer import Tokenizer
 from pipeline.providers.local.vectors import Floats, dots, unit
 from pipeline.providers.local.weights import Weights
@@ -135,7 +136,8 @@ def _graph(weights: Weights, version: str) -> Path | bytes:
     from pipeline.providers.local.graphs import bert_graph, deberta_graph
 
     build = bert_graph if weights.config["model_type"] == "bert" else deberta_graph
-    content: bytes = build(weights).SerializeToString()
+    with one_blas_thread():  # or the cached graph would depend on who built it
+        content: bytes = build(weights).SerializeToString()
     return cache.keep(key, content) or content
 
 

@@ -62,6 +62,7 @@ def test_ctrl_c_during_an_upload_leaves_no_partial_object(s3, tmp_path, monkeypa
             os.kill(os.getpid(), signal.SIGINT)
 
     s3.refuses = interrupt
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     with pytest.raises(KeyboardInterrupt):
         put(staged, location_of(f"{s3.root}/rows.csv"))
     assert [each.size for each in s3.bucket.objects.all()] == [21 << 20]

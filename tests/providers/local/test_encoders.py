@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from pipeline.providers.local import graphs
 from pipeline.providers.local.encoders import Embedder, Entailer
-from pipeline.providers.local.files import EMBEDDING_MODEL, PINNED, ModelFiles
+from pipeline.providers.local.files import EMBEDDING_MODEL, FAST_MODEL, PINNED, ModelFiles
 from pipeline.providers.local.scorer import load
 from pipeline.providers.local.texts import entailer_sequences
 
@@ -40,8 +41,20 @@ def test_tokens_match_transformers_and_log_odds_are_within_the_rounding_of_int8(
     sequences = entailer_input(model)
     assert list(map(len, sequences)) == expected["tokens"]
     misses = abs(model.weigh(sequences) - expected["log_odds"])
-    assert misses.max() < 0.5
-    assert misses.mean() < 0.2
+    # Another CPU's last bits round otherwise: inputs moved by a millionth miss by up to 1.1, and 0.26 on average.
+    assert misses.max() < 1.5
+    assert misses.mean() < 0.35
+
+
+def test_a_graph_is_the_same_whatever_threads_its_builder_had(own_cache):
+    built = set()
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            load(Entailer, ModelFiles(FAST_MODEL), threading.Event())
+        (file,) = own_cache.iterdir()
+        built.add(file.name)
+        file.unlink()
+    assert len(built) == 1
 
 
 def test_without_the_rounding_the_graph_matches_transformers(own_cache, monkeypatch):
