@@ -14,7 +14,7 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses 3 --dist loadgroup
+	$(BIN)/pytest -q --numprocesses 4 --dist loadgroup
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import socket
@@ -10,6 +11,12 @@ from tests.harness import Project
 from tests.simulator import Simulator
 
 _buckets = itertools.count()
+
+
+def pytest_collection_finish():
+    """The collector would walk every imported library again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

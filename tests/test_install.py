@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import venv
+from importlib.metadata import distribution, distributions
 
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
+from packaging.requirements import Requirement
 
 from tests.harness import QUESTIONS, ROOT, texts
 
@@ -22,10 +24,23 @@ def scripts(tmp_path_factory):
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
     venv.create(folder / "venv", symlinks=os.name != "nt")
     scripts = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
-    # Compiling every module would take longer than the rest of the test.
-    install = ["install", "--no-compile", "--constraint", ROOT / "constraints.txt", *folder.glob("*.whl")]
-    subprocess.run([*pip, "--python", folder / "venv", *install], check=True)
+    subprocess.run([*pip, "--python", folder / "venv", "install", "--no-deps", *folder.glob("*.whl")], check=True)
+    (packages,) = scripts.parent.glob("**/site-packages")
+    link_requirements(next(distributions(path=[str(packages)])), packages)
     return scripts
+
+
+def link_requirements(package, packages, extras=("",)):
+    """Only what the package declares. Links to the installed copies take a minute less than installing them again."""
+    for requirement in map(Requirement, package.requires or ()):
+        if requirement.marker and not any(requirement.marker.evaluate({"extra": extra}) for extra in extras):
+            continue
+        needed = distribution(requirement.name)
+        assert requirement.specifier.contains(needed.version)
+        for name in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
+            if not (packages / name).exists():
+                (packages / name).symlink_to(needed.locate_file(name))
+        link_requirements(needed, packages, ("", *requirement.extras))
 
 
 @pytest.fixture

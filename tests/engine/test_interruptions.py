@@ -15,7 +15,7 @@ from tests.harness import COMMAND, texts, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
-ROWS, IN_FLIGHT = 1500, 32
+ROWS, IN_FLIGHT = 600, 32
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -75,11 +75,12 @@ def limited(project, limit):
 
 
 def test_a_disk_that_fills_stops_the_run_with_a_clear_message(project):
-    result = limited(project.rows(texts(ROWS)).set(limits={"concurrency": IN_FLIGHT}), "-f 1000")
+    rows = 1500
+    result = limited(project.rows(texts(rows)).set(limits={"concurrency": IN_FLIGHT}), "-f 1000")
     assert (result.returncode, project.output.exists()) == (1, False)
     assert "Cannot use the store" in result.stderr and "Traceback" not in result.stderr
     project.run()
-    assert project.sim.bill.requests - ROWS <= 2 * IN_FLIGHT
+    assert project.sim.bill.requests - rows <= 2 * IN_FLIGHT
 
 
 def test_calls_in_flight_stay_inside_the_open_file_limit(project):

@@ -62,6 +62,7 @@ def give_gold(sheet, rows):
     sheet.fill(TEAM, [rows[row - 1]["gold_team"] for row in sheet.column("row")])
 
 
+@pytest.mark.xdist_group("demo")
 def test_from_a_sample_to_reviewed_labels(tmp_path_factory, monkeypatch):
     # The demo's own test uses this store too, so that the model labels those rows once.
     monkeypatch.setenv("JEV_PIPELINE_STORE", str(tmp_path_factory.getbasetemp() / "demo-store"))

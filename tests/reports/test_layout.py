@@ -16,6 +16,8 @@ from tests.reports.browser import Browser, program
 from tests.reports.pages import BLOCKED, costs, report
 from tests.simulator import Simulator, expected_answer
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 SCRIPT = "<script>document.title='taken'</script><img src=x onerror=\"document.title='taken'\">"
 BILLS, SUPPORT, PERSIAN, FAMILY = "الفواتير", "الدعم الفني", "می\u200cخواهم", "👩\u200d👩\u200d👧 family"
 INTENTS = [f"card_payment_not_recognised_by_the_customer_{number}" for number in range(75)] + [SCRIPT, "账单"]

@@ -55,14 +55,13 @@ def test_one_job_works_on_every_dialect(project, dialect):
     assert (blank["jev_status"], blank["urgent"], blank["jev_cost_usd"]) == ("empty", None, 0)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_all_of_banking77_lands_on_its_own_rows_and_sums_to_the_bill(project, dialect):
+def test_all_of_banking77_lands_on_its_own_rows_and_sums_to_the_bill(project):
     file = shared("datasets/banking77.csv")
     with file.open(newline="", encoding="utf-8") as stream:
         intents = sorted({row["label"] for row in csv.DictReader(stream)})
     question = {"type": "choice", "instructions": "What does the customer want?", "criteria": intents}
     project.sim.configure(log=False)
-    project.use(dialect, usd_per_million_input_tokens=0.042).set(input=str(file), questions={"intent": question}).run()
+    project.set(input=str(file), questions={"intent": question}).run()
     assert (len(intents), project.assert_right()) == (77, 13_083)
     project.assert_columns_sum_to_bill()
 

@@ -62,6 +62,7 @@ def test_the_guides_review_raises_accuracy(clone):
     assert after["accuracy"] >= before["accuracy"] + 0.1
 
 
+@pytest.mark.xdist_group("demo")
 def test_each_of_the_demos_questions_beats_its_majority_label_by_ten_points(clone, tmp_path_factory, monkeypatch):
     # The quality guide's test uses this store too, so that the model labels these rows once.
     monkeypatch.setenv("JEV_PIPELINE_STORE", str(tmp_path_factory.getbasetemp() / "demo-store"))
