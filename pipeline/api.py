@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeGuard, TypeVar, cast
+from typing import Any, TypeIs, cast
 
 from pipeline.display import Evaluations
 from pipeline.engine.plan import Plan, plan_job
@@ -28,11 +28,10 @@ from pipeline.tables.sources import open_input
 
 __all__ = ["Boolean", "Choice", "Plan", "Score", "Summary", "Tags", "alabel", "evaluate", "label", "plan", "run"]
 
-Table = TypeVar("Table")
-State = str | Sequence[str] | Mapping[str, str]
-Questions = Mapping[str, Question | Mapping[str, Any]] | StrPath
-Provider = str | Mapping[str, Any]
-OnProgress = Callable[[Progress], None]
+type State = str | Sequence[str] | Mapping[str, str]
+type Questions = Mapping[str, Question | Mapping[str, Any]] | StrPath
+type Provider = str | Mapping[str, Any]
+type OnProgress = Callable[[Progress], None]
 
 _IN_MEMORY = "memory://"
 _ONLY_FOR_RUNNING = {"cluster", "offline", "on_progress", "progress"}
@@ -81,7 +80,7 @@ def plan(job: Any, *, sample: int | None = None, refresh: bool = False, new_stor
     return plan_job(loaded, Options(sample=sample, refresh=refresh, new_store=new_store, stream=stream))
 
 
-def label(
+def label[Table](
     table: Table,
     *,
     state: State,
@@ -100,7 +99,7 @@ def label(
     return cast(Table, frame.labeled())
 
 
-async def alabel(
+async def alabel[Table](
     table: Table,
     *,
     state: State,
@@ -194,7 +193,7 @@ def _table_job(keys: Mapping[str, Any]) -> Job:
     return with_examples(build_job(keys | {"examples": None}), examples)
 
 
-def _is_path(value: object) -> TypeGuard[StrPath]:
+def _is_path(value: object) -> TypeIs[StrPath]:
     return isinstance(value, str | os.PathLike)
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import ssl
+from compression import zstd
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import httpx
 import numpy as np
 import pytest
 import trustme
-import zstandard
 
 from tests.simulator import Service, Simulator, expected_answer
 
@@ -91,7 +91,7 @@ def test_answers_differ_by_row_and_by_question():
     answers = [str(expected_answer(row, TEAM)) for row in ROWS]
     others = [str(expected_answer(row, TEAM | {"instructions": "Who else?"})) for row in ROWS]
     assert len(set(answers)) > 100
-    assert sum(map(str.__eq__, answers, others)) < 10
+    assert sum(map(str.__eq__, answers, others, strict=True)) < 10
 
 
 @pytest.mark.parametrize("layout", [isolated, shared])
@@ -145,7 +145,7 @@ def test_bad_requests_are_refused_and_not_billed(sim, post, call, status, text):
     assert text in reply.text
 
 
-@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
 def test_compressed_bodies_are_read(post, encoding, pack):
     assert post(headers=HEADERS | {"content-encoding": encoding}, pack=pack).json() == post().json()
 

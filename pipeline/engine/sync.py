@@ -5,17 +5,15 @@ import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
 else:
     from uvloop import new_event_loop
 
-T = TypeVar("T")
 
-
-class EngineThread(Generic[T]):
+class EngineThread[T]:
     """Runs `work`. Whatever interrupts the wait for it cancels it, lets it wind down, and then goes on its way."""
 
     def __init__(self, work: Coroutine[Any, Any, T], *, on_cancel: Callable[[], None] = lambda: None) -> None:

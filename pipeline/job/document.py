@@ -112,7 +112,7 @@ class _Expansion:
         if kind == "null" or (kind in {"bool", "int", "float"} and _is_sent_as_json(keys)):
             try:
                 return self._yaml.constructor.construct_object(node)
-            except (ValueError, KeyError, IndexError):
+            except ValueError, KeyError, IndexError:
                 raise JobError(f"{self._where(node)}: not valid YAML (the value is no {kind}). Quote it.") from None
         # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves unjoined.
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16")

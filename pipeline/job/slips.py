@@ -17,12 +17,12 @@ _PATH = re.compile(r"[^\W\d]\w*(?:\.\w+|\[\d*\])*")
 _ALWAYS_KNOWN = {"state", "true", "false", "null"}
 
 
-def slips(job: Job, source_schema: "pa.Schema") -> list[str]:
+def slips(job: Job, source_schema: pa.Schema) -> list[str]:
     """A warning for each placeholder that nothing fills in, and each backticked name that the model will not find."""
     return list(dict.fromkeys([*_placeholders(job, source_schema), *_unknown_names(job, source_schema)]))
 
 
-def _placeholders(job: Job, schema: "pa.Schema") -> Iterator[str]:
+def _placeholders(job: Job, schema: pa.Schema) -> Iterator[str]:
     columns = {_loose(name) for name in (*schema.names, *job.state_fields)}
     knows_all_columns = job.output.keep is None
     for name, question in job.questions.items():
@@ -35,7 +35,7 @@ def _placeholders(job: Job, schema: "pa.Schema") -> Iterator[str]:
                     )
 
 
-def _unknown_names(job: Job, schema: "pa.Schema") -> Iterator[str]:
+def _unknown_names(job: Job, schema: pa.Schema) -> Iterator[str]:
     in_state = _names_in_state(job, schema)
     if in_state is None:
         return
@@ -56,7 +56,7 @@ def _unknown_names(job: Job, schema: "pa.Schema") -> Iterator[str]:
                     )
 
 
-def _names_in_state(job: Job, schema: "pa.Schema") -> set[str] | None:
+def _names_in_state(job: Job, schema: pa.Schema) -> set[str] | None:
     """The state's fields at any depth. None if a column's keys vary from row to row."""
     import pyarrow as pa
 

@@ -42,7 +42,7 @@ class Replies(Struct, frozen=True):
     """Each warning that the service attached to a reply."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Replies"]) -> "Replies":
+    def joined(cls, parts: Sequence[Replies]) -> Replies:
         faults: dict[int, str] = {}
         errors: dict[int, PipelineError] = {}
         rows = requests = 0

@@ -11,7 +11,7 @@ from msgspec import Raw, json
 from pipeline.job.calls import Layout
 from pipeline.providers.base import Request
 
-WireQuestion = Mapping[str, Any]
+type WireQuestion = Mapping[str, Any]
 
 _REFERENCE = re.compile(r"`([^`.\[]*)([^`]*)`")
 _ROW = Raw(b"\0")  # JSON text never holds a bare NUL, so it can mark where the row goes
@@ -76,7 +76,7 @@ class Bodies:
             return self._opening + states[0] + self._closing(names)
         fields = self._fields(states) if self._has_references else frozenset()
         pieces = map(self._pieces, repeat(names), repeat(layout), range(len(states)), repeat(fields))
-        questions = b",".join(map(bytes.join, states, pieces))
+        questions = b",".join(map(bytes.join, states, pieces, strict=True))
         if layout == "shared":
             state = b"{%b}" % b",".join([b'"item_%d":%b' % item for item in enumerate(states)])
         else:

@@ -10,7 +10,7 @@ from pipeline.questions import Question
 from pipeline.questions.base import LabelPairs
 from pipeline.questions.tags import NO_TAGS
 
-Counts = NDArray[np.int64]
+type Counts = NDArray[np.int64]
 
 
 class ClassScores(Struct, frozen=True):

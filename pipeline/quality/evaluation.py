@@ -25,7 +25,7 @@ from pipeline.tables.sources import Source
 
 __all__ = ["Evaluation", "evaluate", "evaluate_job", "evaluate_table"]
 
-Results = dict[str, dict[str, Any]]
+type Results = dict[str, dict[str, Any]]
 
 
 def evaluate(job: StrPath, *, against: StrPath | None = None, sample: bool = False, **options: Any) -> Results:

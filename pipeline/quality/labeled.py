@@ -126,7 +126,7 @@ class LabeledTable:
         states: bool = False,
         exact: bool = False,
         columns: Collection[str] = (),
-        against: "LabeledTable | None" = None,
+        against: LabeledTable | None = None,
     ) -> Iterator[Batch]:
         """All rows in order, with these `columns` of the input.
 
@@ -166,7 +166,7 @@ class LabeledTable:
         names = [find_column(carried, name, "state") for name in wanted]
         return ([rows, rows] for rows in self.read([*own, *names]))
 
-    def _shared_with(self, other: "LabeledTable") -> list[str]:
+    def _shared_with(self, other: LabeledTable) -> list[str]:
         """The columns that prove that two tables hold the same rows."""
         if not other.questions:
             raise JobError(f"{other.name} answers none of the job's questions. Give them the same names in both jobs.")

@@ -15,7 +15,7 @@ _MISTAKES_SHOWN = 5
 _EXAMPLES_SHOWN = 3
 _WORST_PAIRS = 10
 
-Texts = Callable[[NDArray[np.intp]], list[str]]
+type Texts = Callable[[NDArray[np.intp]], list[str]]
 """Gives the start of the state of these rows of a batch, or blanks."""
 
 

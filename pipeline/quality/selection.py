@@ -27,7 +27,7 @@ from pipeline.tables.labels.sheets import (
 from pipeline.tables.states import DIGEST_BYTES
 from pipeline.tables.values import as_text, plain
 
-Key = tuple[float, bytes]
+type Key = tuple[float, bytes]
 """A row's rank, and its state's hash, which breaks ties the same way whatever the rows' order."""
 
 

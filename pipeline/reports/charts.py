@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from io import StringIO
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -43,10 +43,8 @@ _STYLE = {
     **{f"{axis}tick.major.pad": 6 for axis in "xy"},
 }
 
-Arguments = ParamSpec("Arguments")
 
-
-def _chart(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
+def _chart[**Arguments](draw: Callable[Arguments, Axes]) -> Callable[Arguments, Markup]:
     @wraps(draw)
     def as_svg(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
         stream, no_metadata = StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))

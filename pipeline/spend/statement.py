@@ -53,7 +53,7 @@ class Statement:
     def tag_names(self) -> list[str]:
         return self.store.tag_names(self.scope)
 
-    def table(self, by: Sequence[str]) -> "pa.Table":
+    def table(self, by: Sequence[str]) -> pa.Table:
         """The lines, with the same types whatever they hold."""
         import pyarrow as pa
 
@@ -76,7 +76,7 @@ def costs(
     since: str | date | None = None,
     until: str | date | None = None,
     store: StoreLocation = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Spend by day, month, job, run, model, question, provider or `tag:NAME`, or several.
 
     Dollars are NaN where the cost is not known. `since` and `until` are UTC days or months, both included.

@@ -35,12 +35,12 @@ class Batch(NamedTuple):
         numbers = records.numbers.astype("<f8", copy=False).tobytes()
         return cls(form, run, b"".join(records.digests), records.request_ids, numbers)
 
-    def take(self, places: NDArray[np.int64]) -> "Batch":
+    def take(self, places: NDArray[np.int64]) -> Batch:
         digests = np.frombuffer(self.digests, f"V{DIGEST_BYTES}")[places].tobytes()
         numbers = np.frombuffer(self.numbers, "<f8").reshape(len(self.request_ids), -1)[places].tobytes()
         return Batch(self.form, self.run, digests, [self.request_ids[place] for place in places.tolist()], numbers)
 
-    def cut(self, start: int, stop: int) -> "Batch":
+    def cut(self, start: int, stop: int) -> Batch:
         size = len(self.numbers) // len(self.request_ids)
         digests = self.digests[start * DIGEST_BYTES : stop * DIGEST_BYTES]
         numbers = self.numbers[start * size : stop * size]
@@ -70,7 +70,7 @@ class Backlog(NamedTuple):
     """How many slices the sweep over the keys has passed. It starts again after the last."""
     waiting: tuple[_Waiting, ...] = ()
 
-    def write(self, db: Connection, new: list[Batch], *, flush: bool) -> "Backlog":
+    def write(self, db: Connection, new: list[Batch], *, flush: bool) -> Backlog:
         """Store the new batches, inside a transaction. With `flush`, nothing is left waiting."""
         slices = db.index_slices
         records = sum(len(batch.request_ids) for batch in new)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ def _count_impossible(db: Connection) -> Iterator[int]:
     forms = read_forms(db)
     sizes = {number: 8 * form.width for number, form in forms.items()}
     records = db.stream("SELECT form, numbers FROM answers")
-    while batch := list(islice(records, _BATCH_RECORDS)):
+    for batch in batched(records, _BATCH_RECORDS, strict=False):
         whole: defaultdict[int, list[bytes]] = defaultdict(list)
         for number, numbers in batch:
             if isinstance(numbers, bytes) and len(numbers) == sizes.get(number):

@@ -51,7 +51,8 @@ class Finder:
         return is_whole and batch.run >= self._first_run
 
     def _by_form(self, matches: Matches, order: NDArray[np.int64]) -> Iterator[Found]:
-        present, form_of = np.unique(matches.forms, return_inverse=True)
+        distinct, form_of = np.unique(matches.forms, return_inverse=True)
+        present = distinct.tolist()
         widths = np.array([self._forms[number].width for number in present])[form_of]
         if 8 * widths.sum() != len(matches.numbers):
             raise Damaged("an answer is not stored as numbers")

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from pipeline.store.dialects.base import Connection
 
-Basis = Literal["reported", "priced", "unpriced", "unknown", "held", "reused"]
+type Basis = Literal["reported", "priced", "unpriced", "unknown", "held", "reused"]
 """How a line's `cost_usd` is known.
 
 reported  the service stated it
@@ -39,8 +39,8 @@ class Line(Struct, gc=False):
     """What counts against the budget: the larger of reported and list cost, or the reservation if neither is known."""
     saved_usd: float = 0.0
 
-    def __add__(self, other: "Line") -> "Line":
-        return Line(*map(add, structs.astuple(self), structs.astuple(other)))
+    def __add__(self, other: Line) -> Line:
+        return Line(*map(add, structs.astuple(self), structs.astuple(other), strict=True))
 
 
 _COLUMNS = ("job", "day", "run", *Heading._fields, "price", *Line.__struct_fields__)

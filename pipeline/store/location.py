@@ -10,7 +10,7 @@ from pipeline.errors import JobError, require_extra
 from pipeline.store.dialects.base import Database
 from pipeline.store.dialects.sqlite import SqliteDatabase
 
-StoreLocation = str | os.PathLike[str] | None
+type StoreLocation = str | os.PathLike[str] | None
 
 _POSTGRES_URL = ("postgresql://", "postgres://")
 # Another kind of URL, a mistyped one, or libpq's key=value form. As a folder's name it could show a password.

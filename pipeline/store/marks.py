@@ -12,7 +12,7 @@ from pipeline.store.ledger import month_of
 
 _ROUNDING_USD = 1e-9
 
-Spent = dict[str, dict[str, float]]
+type Spent = dict[str, dict[str, float]]
 """Dollars by the id of the store whose ledger had them, then by day or month."""
 
 

@@ -11,7 +11,7 @@ from pipeline.job.schema import Job
 from pipeline.store import marks
 from pipeline.store.dialects.base import Connection
 
-Kind = Literal["run", "sample", "label"]
+type Kind = Literal["run", "sample", "label"]
 
 
 PUBLISHED = ("complete", "failed_rows")

@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
 from threading import RLock
-from typing import TypeVar
 
 from msgspec import DecodeError
 
 from pipeline.errors import RunStopped
 from pipeline.store.dialects.base import Connection, Damaged, Database, StoreDamaged
-
-Result = TypeVar("Result")
 
 LONGEST_WAIT_S = 120.0
 _LEAST_WAIT_S = 2.0
@@ -50,7 +47,7 @@ class Session:
         self._is_in_snapshot = False
         self._is_closed = False
 
-    def run(self, work: Callable[[Connection], Result], *, is_long: bool = False) -> Result:
+    def run[Result](self, work: Callable[[Connection], Result], *, is_long: bool = False) -> Result:
         """`work` must be safe to repeat. Unless it `is_long`, a server that is silent over it counts as down."""
         with self._mutex:
             if self._is_closed:
@@ -70,7 +67,7 @@ class Session:
         self.waiting_for = cause
         return self._patience.is_over(started)
 
-    def _attempt(self, work: Callable[[Connection], Result]) -> Result:
+    def _attempt[Result](self, work: Callable[[Connection], Result]) -> Result:
         try:
             return work(self._connected())
         except BaseException:
@@ -143,7 +140,7 @@ def _begin_snapshot(db: Connection) -> None:
     db.query("SELECT max(id) FROM runs")  # a snapshot is taken at the first read
 
 
-def persist(database: Database, attempt: Callable[[], Result], give_up: Callable[[str], bool]) -> Result:
+def persist[Result](database: Database, attempt: Callable[[], Result], give_up: Callable[[str], bool]) -> Result:
     """Try until it works. `give_up` is told what is being waited for, and says when to stop."""
     while True:
         try:

@@ -21,7 +21,7 @@ from pipeline.store.dialects.base import Connection, Database, Row
 from pipeline.store.dialects.sqlite import empty_store
 from pipeline.store.finder import Finder
 from pipeline.store.location import StoreLocation, database_at
-from pipeline.store.session import Patience, Result, Session, persist
+from pipeline.store.session import Patience, Session, persist
 
 _OPEN_WITHIN_S = 10.0
 _WATCH_EVERY_S = 0.25
@@ -103,10 +103,10 @@ class Store:
             self._writer.interrupt_if_overdue()
             self._reader.interrupt_if_overdue()
 
-    async def _on_thread(self, work: Callable[[], Result]) -> Result:
+    async def _on_thread[Result](self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def _write(self, work: Callable[[Connection], Result]) -> Result:
+    async def _write[Result](self, work: Callable[[Connection], Result]) -> Result:
         return await self._on_thread(lambda: self._writer.run(work))
 
     # A run
@@ -250,7 +250,7 @@ class Store:
         cutoff = self._clock.utc() - timedelta(older_than_days)
         return self._writer.run(lambda db: upkeep.prune(db, cutoff, dry_run=self.read_only), is_long=True)
 
-    def copy_from(self, source: "Store") -> None:
+    def copy_from(self, source: Store) -> None:
         """Become a copy of `source` as it is at one moment. Raises JobError if this store holds anything."""
         with source.snapshot():
             self._writer.run(lambda db: upkeep.replace_contents(db, self.location, source._stream), is_long=True)

@@ -11,7 +11,7 @@ from msgspec import json
 from pipeline.store.dialects.base import Connection, Row
 from pipeline.store.runs import UNFINISHED, read_cost_tags
 
-Spend = dict[str, Any]
+type Spend = dict[str, Any]
 """One group's keys and sums, by column."""
 
 TAG = "tag:"
@@ -66,8 +66,8 @@ class _Sums(NamedTuple):
     dollars: Sequence[float]
     whole: Sequence[int]
 
-    def plus(self, other: "_Sums") -> "_Sums":
-        return _Sums(*(list(map(add, mine, theirs)) for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: _Sums) -> _Sums:
+        return _Sums(*(list(map(add, mine, theirs, strict=True)) for mine, theirs in zip(self, other, strict=True)))
 
 
 def _sum(column: str, test: str = "TRUE") -> str:
@@ -157,7 +157,8 @@ def _split(sums: _Sums, shares: dict[str, float]) -> Iterator[tuple[str, _Sums]]
     for question, share in shares.items():
         so_far += share
         ends = [round(so_far * count) for count in sums.counts]
-        yield question, _Sums(list(map(sub, ends, starts)), [share * usd for usd in sums.dollars], sums.whole)
+        counts = list(map(sub, ends, starts, strict=True))
+        yield question, _Sums(counts, [share * usd for usd in sums.dollars], sums.whole)
         starts = ends
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from pipeline.errors import JobError
 from pipeline.tables.values import as_text, plain
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
-Options = Mapping[str, Sequence[str]]
+type Column = pa.Array | pa.ChunkedArray
+type Options = Mapping[str, Sequence[str]]
 
 _HINTS = {
     "LazyFrame": " Call `.collect()` first.",
@@ -50,7 +50,7 @@ class TableKind(ABC):
         values = plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
         try:
             return pa.array(values)
-        except (pa.ArrowException, OverflowError):
+        except pa.ArrowException, OverflowError:
             return pa.array([None if value is None else as_text(value) for value in values], pa.string())
 
     @abstractmethod

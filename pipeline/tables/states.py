@@ -38,7 +38,7 @@ def cut_states(rows: pa.RecordBatch, job: Job) -> tuple[list[bytes | None], NDAr
     if not (limit := job.max_state_chars):
         return _encoded(states), np.zeros(len(states), bool)
     cut = [state and _cut(state, limit) for state in states]
-    return _encoded(cut), np.fromiter(map(ne, cut, states), bool, len(states))
+    return _encoded(cut), np.fromiter(map(ne, cut, states, strict=True), bool, len(states))
 
 
 def whole_states(rows: pa.RecordBatch, job: Job) -> list[bytes | None]:

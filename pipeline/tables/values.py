@@ -95,5 +95,5 @@ def _iso_8601(column: pa.Array) -> pa.Array:
 def _parsed(text: str | None) -> Any:
     try:
         return None if text is None else msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return text

@@ -3,11 +3,11 @@
 import gzip
 import json
 import zlib
+from compression import zstd
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
-import zstandard
 
 from .answers import Question, find_question, row_digest
 from .dialects import OPENROUTER, usage_error
@@ -68,8 +68,8 @@ def decompress(dialect, encoding, content):
     try:
         if encoding == "gzip":
             return gzip.decompress(content)
-        return zstandard.ZstdDecompressor().decompressobj().decompress(content)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        return zstd.decompress(content)
+    except OSError, EOFError, zlib.error, zstd.ZstdError:
         raise dialect.error(400, usage_error("Invalid request.")) from None
 
 

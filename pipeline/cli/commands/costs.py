@@ -44,7 +44,7 @@ def costs(
             print(describe_costs(statement, groups))
 
 
-def _write(statement: "Statement", groups: list[str], output: str) -> str:
+def _write(statement: Statement, groups: list[str], output: str) -> str:
     from pipeline.spend.exports import write_costs
     from pipeline.tables.files.location import location_of
     from pipeline.tables.files.saving import PAGE_ENDINGS, require_page_tools, save

@@ -9,7 +9,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{[A-Za-z_]"}
 _TYPES = {"Boolean": ["boolean", "noul"], "Choice": ["choice"], "Score": ["score"], "Tags": ["tags"]}
 _CRITERIA_COUNTS = {"Choice": (2, 255), "Score": (2, 10), "Tags": (1, 1000)}
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 
 def schema() -> None:

@@ -181,7 +181,7 @@ def _with_texts(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(line.rstrip() for line in table(header, cut, len(header)).split("\n"))
 
 
-def describe_review(review: "Review") -> str:
+def describe_review(review: Review) -> str:
     lines = [f"{printable(name)}: reviewers, {_agreement(found)}." for name, found in review.reviewers.items()]
     counts = [f"{review.disputed:,} disputed"] if review.disputed else []
     counts.append(

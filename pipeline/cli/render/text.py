@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.errors import printable
 
-Lines = Iterator[tuple[str, str]]
+type Lines = Iterator[tuple[str, str]]
 
 
 def aligned(lines: Iterable[tuple[str, str]]) -> str:

@@ -11,7 +11,7 @@ from pipeline.engine.calls.work import Call
 from pipeline.providers.base import Provider
 from pipeline.store import Basis
 
-Numbers = NDArray[np.float64]
+type Numbers = NDArray[np.float64]
 
 _FIRST_MARGIN = 2.0
 _MARGIN = 1.05

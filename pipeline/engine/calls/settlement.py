@@ -21,7 +21,7 @@ from pipeline.providers.tokens import REQUEST_TOKENS
 from pipeline.questions import REFUSED
 from pipeline.store import Records
 
-Flags = NDArray[np.bool_]
+type Flags = NDArray[np.bool_]
 
 _DECLINED = RowError("refused", "the model declines to answer")
 
@@ -136,7 +136,7 @@ class Settlement:
                 records = numbers.view(f"V{8 * form.width}").ravel().tolist()
                 purchases = map(Purchase, *amounts, repeat(form), ids, records)
             else:
-                purchases = map(Purchase, *amounts)
+                purchases = map(Purchase, *amounts, strict=True)
             for each, purchase in zip(buyers, purchases, strict=True):
                 each.purchases += (purchase,)
 

@@ -19,7 +19,7 @@ _STRAY_SHARE = 0.15
 _LENIENT_S = 20.0
 _REQUESTS, _TOKENS = _UNITS = 0, 1
 
-Pair = tuple[float, ...]
+type Pair = tuple[float, ...]
 
 
 class Departure(NamedTuple):

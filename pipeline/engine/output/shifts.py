@@ -51,7 +51,7 @@ class Share(NamedTuple):
         return self.hits / self.rows
 
 
-Shares = dict[tuple[str, str], Share]
+type Shares = dict[tuple[str, str], Share]
 """By question and label."""
 
 

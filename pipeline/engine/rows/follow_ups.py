@@ -12,7 +12,7 @@ from pipeline.job.schema import Job
 from pipeline.tables.labels.columns import Corrected, has_label
 from pipeline.tables.labels.conditions import Conditions
 
-Flags = NDArray[np.bool_]
+type Flags = NDArray[np.bool_]
 
 
 class Reach(NamedTuple):
@@ -37,8 +37,8 @@ class FollowUps:
             name: [sent[part.digest()] for part in question.parts(name).values()]
             for name, question in job.questions.items()
         }
-        columns = forms.columns(forms.names)
-        self._columns = {name: np.r_[tuple(columns[at] for at in places)] for name, places in self._places.items()}
+        columns = [np.arange(span.start, span.stop) for span in forms.columns(forms.names)]
+        self._columns = {name: np.concatenate([columns[at] for at in places]) for name, places in self._places.items()}
 
     def numbers_of(self, name: str, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         """One of the job's questions' answers, out of all that are sent."""

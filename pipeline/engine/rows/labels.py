@@ -21,7 +21,7 @@ from pipeline.store import Form
 from pipeline.tables import arrays
 from pipeline.tables.labels.columns import answer_columns, usage_column
 
-Numbers = NDArray[np.float64]
+type Numbers = NDArray[np.float64]
 
 
 class Status(IntEnum):
@@ -128,7 +128,7 @@ class Labeler:
         texts: dict[str | None, int] = {None: 0}
         text_of = np.zeros(len(outcomes.statuses), np.int64)
         for row in np.flatnonzero(outcomes.statuses == Status.FAILED).tolist():
-            if error := opened.answers.errors.get(opened.batch.slots[row]):
+            if error := opened.answers.errors.get(int(opened.batch.slots[row])):
                 text = str(error)
             else:
                 names = ", ".join(compress(self._forms.names, outcomes.is_refused[row]))

@@ -23,7 +23,7 @@ from pipeline.tables.sources import Chunk
 _WINDOW_BYTES = 32 << 20
 _WORK_BYTES = 800
 
-Write = Callable[[Chunk, pa.RecordBatch, Flags], None]
+type Write = Callable[[Chunk, pa.RecordBatch, Flags], None]
 
 
 class Threads(NamedTuple):

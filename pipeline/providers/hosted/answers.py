@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pipeline.providers.hosted.decoding import NOISE, Answer, Unreadable
 from pipeline.questions import REFUSED, Asked, Choice, Score
 
-Numbers = NDArray[np.float64]
+type Numbers = NDArray[np.float64]
 
 _ROUNDING = 0.005  # each probability is rounded to two decimals
 _CHOICE_MAY_TRAIL_BY = 0.02  # the service has chosen an option at 0.12 beside one at 0.13

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from json import loads
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from msgspec import DecodeError, Meta, Struct, ValidationError, convert, json
 from msgspec.structs import fields
@@ -12,7 +12,6 @@ NOISE = 1e-6
 
 _Probability = Annotated[float, Meta(ge=0, le=1 + NOISE)]
 _Amount = Annotated[float, Meta(ge=0, lt=1e9)]
-_Record = TypeVar("_Record", bound=Struct)
 
 
 class Answer(Struct, gc=False):
@@ -67,7 +66,7 @@ def decode_reply(content: bytes) -> Reply | None:
     """None for what is not a reply at all."""
     try:
         return _decode(content)
-    except (DecodeError, ValueError, RecursionError):
+    except DecodeError, ValueError, RecursionError:
         return _decode_part_by_part(content)
 
 
@@ -75,7 +74,7 @@ def _decode_part_by_part(content: bytes) -> Reply | None:
     try:
         # A server in Python writes NaN bare. That spoils one answer, and must not have the whole call bought again.
         document = loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     if not isinstance(document, dict) or not isinstance(answers := document.pop("answers", None) or {}, dict):
         return None
@@ -86,7 +85,7 @@ def _decode_part_by_part(content: bytes) -> Reply | None:
     return reply
 
 
-def _valid_fields(record: type[_Record], given: dict[str, Any]) -> _Record:
+def _valid_fields[Record: Struct](record: type[Record], given: dict[str, Any]) -> Record:
     valid = {}
     for field in fields(record):
         with suppress(KeyError, ValueError, ValidationError):

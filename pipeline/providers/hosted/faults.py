@@ -12,7 +12,7 @@ from msgspec import DecodeError, json
 
 from pipeline.errors import PassingError, PipelineError, RateLimited, Rejected, RowError, RunStopped, printable
 
-Quote = Callable[[str], str]
+type Quote = Callable[[str], str]
 """Makes another's words fit for a message."""
 
 _RELAYED = re.compile(r"HTTP (\d{3}): (.*)", re.DOTALL)  # how a gateway passes on TypeSafe's own error
@@ -161,7 +161,7 @@ def classify_network(error: httpx.RequestError, *, host: str, timeout_s: float, 
 def _unwrap(status: int, body: str, metadata: dict[str, Any]) -> _Refusal:
     try:
         document = json.decode(body, type=dict[str, Any])
-    except (DecodeError, RecursionError):
+    except DecodeError, RecursionError:
         return _Refusal(status, body, None, metadata)
     details = document.get("detail") or document.get("error") or document
     if isinstance(details, dict):

@@ -17,7 +17,7 @@ from pipeline.providers.hosted.decoding import Answer, Reply, Unreadable, decode
 from pipeline.providers.hosted.redaction import Redactor
 from pipeline.providers.layouts import question_id
 
-Landed = tuple[bytes, dict[str, str]]
+type Landed = tuple[bytes, dict[str, str]]
 """A reply's body, and its headers by lower-case name."""
 
 _ABSENT = Unreadable()

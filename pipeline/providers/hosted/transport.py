@@ -32,7 +32,7 @@ class Route(NamedTuple):
     """Without TLS no certificates are loaded, since a slim container may have none."""
 
     @classmethod
-    def to(cls, url: httpx.URL) -> "Route":
+    def to(cls, url: httpx.URL) -> Route:
         uses_proxy = not is_loopback(url.host) and not url.host.endswith(".localhost")
         proxies = getproxies() if uses_proxy else {}
         proxy = proxies.get("http") or proxies.get("all", "")

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 # Enough rows that many have the same length, and few enough that progress is steady and a stop loses little.
 BATCH_ROWS, BATCH_SECONDS = 512, 3.0
 
-Questions = tuple[str, ...]
+type Questions = tuple[str, ...]
 
 _blas_lock = threading.Lock()
 _blas_limits: list[threadpool_limits] = []

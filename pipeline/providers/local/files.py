@@ -13,6 +13,7 @@ DEFAULT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 FAST_MODEL = "MoritzLaurer/deberta-v3-xsmall-zeroshot-v1.1-all-33"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_LONGEST_TIMEOUT_S = 24 * 3600
 
 
 class Pinned(NamedTuple):
@@ -29,7 +30,7 @@ PINNED = {
 _ENTAILMENT_MODELS = {"base": DEFAULT_MODEL, "xsmall": FAST_MODEL}
 
 
-def entailment_files(model: str | None) -> "ModelFiles":
+def entailment_files(model: str | None) -> ModelFiles:
     """Those that `provider.model` names."""
     name = _ENTAILMENT_MODELS.get(model or "base", model or "")
     if name in _ENTAILMENT_MODELS.values():
@@ -92,6 +93,9 @@ class ModelFiles:
 
         # The environment variable is read at import, which the host program may already have done.
         constants.HF_HUB_DISABLE_TELEMETRY = True
+        # People set a huge timeout to mean none, and the hub's HTTP client overflows on one of over 24 days.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_S)
+        constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_TIMEOUT_S)
         try:
             paths = [hf_hub_download(self.name, name, revision=self.version) for name in FILES]
         except Exception as error:  # Its HTTP client and its Xet downloader share no narrower type.

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack
 from functools import cached_property
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -26,8 +25,6 @@ from pipeline.providers.local.readings import RECIPE
 from pipeline.providers.local.scorer import Answer, Scorer, heads_key, with_same_examples
 from pipeline.providers.local.texts import MAX_STATE_TOKENS
 from pipeline.questions import Asked
-
-T = TypeVar("T")
 
 _TYPICAL_STATE_BYTES = 100
 _LEAST_OPEN_ROWS = 16
@@ -131,7 +128,7 @@ def _refuse_hosted_settings(settings: ProviderSettings) -> None:
             )
 
 
-async def _in_daemon_thread(work: Callable[[], T], stopped: threading.Event) -> T:
+async def _in_daemon_thread[T](work: Callable[[], T], stopped: threading.Event) -> T:
     """Like `asyncio.to_thread`, but Ctrl-C does not have to wait for a download to end."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()

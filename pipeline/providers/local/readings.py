@@ -42,7 +42,7 @@ class Reading(ABC):
     def logits(self, cosines: Numbers, log_odds: Numbers) -> Numbers:
         """For each label. `log_odds` is NaN where it was not wanted."""
 
-    def with_many_examples(self) -> "Reading":
+    def with_many_examples(self) -> Reading:
         """A faster reading, where a fitted head makes up for it."""
         return self
 

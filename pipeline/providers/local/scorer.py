@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from io import BytesIO
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from pipeline.providers.local.texts import (
 )
 from pipeline.providers.local.vectors import Floats, dots, log_softmax
 from pipeline.questions import Boolean, Numbers
-
-Model = TypeVar("Model", Embedder, Entailer)
 
 _EXAMPLE_CHARS_AT_ONCE = 200_000
 
@@ -80,7 +78,7 @@ class Scorer:
                 cosines = dots(texts.vectors, vectors)
                 probabilities |= {name: heads[name].probabilities(cosines, verdicts[name]) for name in asked}
         numbers = np.hstack([answer_numbers(self._lessons[name].question, probabilities[name]) for name in names])
-        return list(map(Answer, numbers, texts.tokens_read.tolist()))
+        return list(map(Answer, numbers, texts.tokens_read.tolist(), strict=True))
 
     def _verdicts(self, texts: Texts, names: Sequence[str]) -> dict[str, Numbers]:
         """Each label's log-probability without examples. All questions' hypotheses are weighed together."""
@@ -164,7 +162,7 @@ def embed_phrases(embedder: Embedder | None, phrases: Sequence[str]) -> Floats:
     return Texts(phrases, embedder, None).vectors
 
 
-def load(kind: type[Model], files: ModelFiles, stopped: threading.Event) -> Model:
+def load[Model: (Embedder, Entailer)](kind: type[Model], files: ModelFiles, stopped: threading.Event) -> Model:
     folder = files.fetch()
     try:
         return kind(folder, files.version, stopped)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _WINDOW_TOKENS, _OVERLAP_TOKENS = 64, 16
 _MOST_EMBEDDED_WHOLE = 254
 _SEQUENCES_AT_ONCE = 2048
 
-Tokens = Sequence[int]
+type Tokens = Sequence[int]
 
 
 def windows(tokens: Tokens, *, room: int) -> list[Tokens]:
@@ -96,8 +96,7 @@ class Texts:
         """
         best, total = np.full((2, *wanted.shape), -np.inf)
         counts = np.zeros(wanted.shape)
-        pairs = self._pairs(hypotheses, wanted)
-        while batch := list(islice(pairs, _SEQUENCES_AT_ONCE)):
+        for batch in batched(self._pairs(hypotheses, wanted), _SEQUENCES_AT_ONCE, strict=False):
             assert self._entailer
             rows, columns, sequences = zip(*batch, strict=True)
             log_odds = self._entailer.weigh(sequences).astype(np.float64)
@@ -106,7 +105,8 @@ class Texts:
             np.add.at(counts, (rows, columns), 1)
             np.add.at(self.tokens_read, list(rows), list(map(len, sequences)))
         mean = total - np.log(np.maximum(counts, 1))
-        return np.where(wanted, np.where(anywhere, best, mean), np.nan)
+        odds: Numbers = np.where(anywhere, best, mean)
+        return np.where(wanted, odds, np.nan)
 
     def _pairs(self, hypotheses: Sequence[Tokens], wanted: Flags) -> Iterator[tuple[int, int, Tokens]]:
         for row in np.flatnonzero(wanted.any(axis=1)).tolist():

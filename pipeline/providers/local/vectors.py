@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from pipeline.questions import Numbers
 
-Flags = NDArray[np.bool_]
-Floats = NDArray[np.float32]
+type Flags = NDArray[np.bool_]
+type Floats = NDArray[np.float32]
 
 
 def dots(rows: Floats, others: Floats) -> Floats:

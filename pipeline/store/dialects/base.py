@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import RunStopped, printable
 
-Row = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
 NO_PLACE = -1
 """The place of a record that shares only the first half of its hash with a wanted state."""
@@ -24,7 +24,7 @@ class StoreDamaged(RunStopped):
     """The store's file or tables are not as any run left them."""
 
     @classmethod
-    def at(cls, location: str, what: object) -> "StoreDamaged":
+    def at(cls, location: str, what: object) -> StoreDamaged:
         return cls(
             f"The store {location} is damaged: {printable(str(what), 400)}. Restore a backup to a new place with "
             "`jev-pipeline store copy`, or move the store away and run again with --new-store, which buys its "

@@ -137,7 +137,7 @@ def _parse(url: str) -> dict[str, str]:
     """libpq quotes a bad URL in its error, and takes part of a password with a bare @ or / for the host or database."""
     try:
         settings = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-    except (psycopg.Error, UnicodeError):
+    except psycopg.Error, UnicodeError:
         raise JobError(_BAD_URL) from None
     after_user = re.sub(r"^[^@/]*@", "", url.partition("://")[2])
     address = after_user.partition("?")[0]

@@ -61,7 +61,7 @@ class PostgresConnection(Connection):
     def is_closed(self) -> bool:
         return self._db.closed
 
-    def take_over_from(self, lost: Sequence["PostgresConnection"]) -> None:
+    def take_over_from(self, lost: Sequence[PostgresConnection]) -> None:
         """End these connections' sessions. The server may not have noticed their loss, and would keep their locks."""
         self._session = self.value(f"SELECT {_SESSION} FROM pg_stat_activity WHERE pid = pg_backend_pid()")
         for connection in lost:

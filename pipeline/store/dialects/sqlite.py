@@ -137,8 +137,9 @@ class SqliteConnection(Connection):
     def __init__(self, file: Path, access: str) -> None:
         self._file = file
         self._locks: dict[str, ExitStack] = {}
+        uri = f"{file.as_uri()}?{access}"
         self._db = sqlite3.connect(
-            f"{file.as_uri()}?{access}", _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True
+            uri, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True
         )
         # Older releases of SQLite end a concatenation at its first zero byte, so numbers go through hexadecimal.
         self._joins_bytes = self.value("SELECT CAST(group_concat(x'0001', '') AS BLOB)") == b"\0\1"

@@ -80,7 +80,7 @@ class Listing:
     def would_list(self, name: str) -> bool:
         return _matches(name.split("/"), self.pattern)
 
-    def within(self, place: Location, *, format: str | None, outputs: Sequence[Location]) -> "Listing":
+    def within(self, place: Location, *, format: str | None, outputs: Sequence[Location]) -> Listing:
         """The same files as a part of the input at `place`, if they are one."""
         if place.is_local != self.root.is_local:
             return self

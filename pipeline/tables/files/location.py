@@ -30,7 +30,7 @@ class Location:
     def __str__(self) -> str:
         return self.path if self.is_local else f"s3://{self.path}"
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return replace(self, path=posixpath.join(self.path, name))
 
     @property
@@ -51,7 +51,7 @@ class Location:
         return posixpath.basename(self.path.rstrip("/"))
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return replace(self, path=posixpath.dirname(self.path.rstrip("/")))
 
     @property
@@ -68,14 +68,14 @@ class Location:
         """What names the format: `.csv` for `Rows.CSV.gz`."""
         return posixpath.splitext(posixpath.splitext(self.path)[0] if self.compression else self.path)[1].lower()
 
-    def beside(self, word: str) -> "Location":
+    def beside(self, word: str) -> Location:
         """`out.word.csv.gz` for `out.csv.gz`, and `out.word/` for `out/`."""
         if self.is_folder:
             return replace(self, path=f"{self.path.rstrip('/')}.{word}/")
         stem = self.path.rsplit(".", 2 if self.compression else 1)[0]
         return replace(self, path=f"{stem}.{word}{self.path[len(stem) :]}")
 
-    def with_siblings(self) -> list["Location"]:
+    def with_siblings(self) -> list[Location]:
         """An output, and the tables that its runs may write beside it."""
         sample = self.beside("sample")
         return [self, self.beside("partial"), sample, sample.beside("partial")]
@@ -83,7 +83,7 @@ class Location:
     def info(self) -> fs.FileInfo:
         return self.system.get_file_info(self.path.rstrip("/") or "/")
 
-    def is_same(self, other: "Location") -> bool:
+    def is_same(self, other: Location) -> bool:
         if self.is_local and other.is_local and os.path.exists(self.path) and os.path.exists(other.path):
             return os.path.samefile(self.path, other.path)
         return self.identity == other.identity

@@ -23,7 +23,7 @@ FOOTER_KEY = "jev_pipeline.manifest"
 _FORMAT = 2
 _LONGEST_NAME_BYTES = 240
 
-State = Literal["whole", "kept", "adding", "replacing", "leaving"]
+type State = Literal["whole", "kept", "adding", "replacing", "leaving"]
 """`kept` has lost its input. The last three are announced before a publish, and outlive one that is cut short."""
 
 
@@ -79,7 +79,7 @@ def read_manifest(output: Location) -> Manifest:
             raise JobError(f"A newer jev-pipeline wrote {output}. Upgrade, or choose another `output`.")
         else:
             manifest = msgspec.json.decode(content, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return Manifest()
     if output.is_folder:
         manifest.files = {name: entry for name, entry in manifest.files.items() if _is_inside(name)}

@@ -31,7 +31,7 @@ class Layout:
     padded_right: bool
     """Whether the header shows that spaces after, and before, a separator are not data."""
 
-    def with_columns(self, count: int) -> "Layout":
+    def with_columns(self, count: int) -> Layout:
         """With the header's first `count` cells as columns."""
         return replace(self, names=tuple(column_names(self.header[:count], always=count > len(self.names))))
 

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+]?\d[\d.,:/T -]*")
 _YEAR = re.compile(r"(19|20)\d\d")
 _QUALTRICS_ROWS = 3
 
-Rows = Sequence[Sequence[str]]
+type Rows = Sequence[Sequence[str]]
 
 
 def find_header(rows: Rows, expected: Collection[str]) -> tuple[int, bool]:

@@ -14,7 +14,7 @@ from pipeline.tables.formats.text import BLOCK_CHARS, MAX_ROW_CHARS, TextFile
 MAX_DEPTH = 100
 MAX_ROW_VALUES = 1_000_000
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 _LINE = re.compile(r"[^\r\n]++")
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\\?\Z)', re.DOTALL)
@@ -55,7 +55,7 @@ def strict_rows(block: str) -> list[Row] | None:
     """None unless every line is an object in standard JSON."""
     try:
         return list(map(_decode, block.removesuffix("\n").split("\n")))
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return None
 
 

@@ -192,7 +192,7 @@ class JsonLinesWriter(Writer):
     def _objects(self, rows: pa.RecordBatch) -> list[Any]:
         columns = list(map(_written_values, rows.columns))
         if self._record:
-            return list(map(self._record, *columns))
+            return list(map(self._record, *columns, strict=True))
         return [dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def write(self, rows: pa.RecordBatch) -> None:

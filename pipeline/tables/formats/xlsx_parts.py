@@ -27,7 +27,7 @@ _BUILT_IN_FORMATS = {
 }
 _NOT_A_FORMAT_CODE = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]|general|e[+-]|am/pm')
 
-Start = Callable[[str, dict[str, str]], None]
+type Start = Callable[[str, dict[str, str]], None]
 
 
 class Package:

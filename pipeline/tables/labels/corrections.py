@@ -14,7 +14,7 @@ from pipeline.tables.labels.columns import Corrected
 from pipeline.tables.labels.sheets import DISPUTED, UNSAID, Label, Reviewed, Sheet, read_sheet
 from pipeline.tables.states import digest_state, encode_states, whole_states
 
-Votes = dict[int, Label]
+type Votes = dict[int, Label]
 """What each sheet says of one question and state, by the sheet's place in the list."""
 
 

@@ -177,5 +177,5 @@ def class_names(schema: pa.Schema, column: str) -> list[str]:
         feature: Any = features.get(column) or {loose(name): each for name, each in features.items()}[loose(column)]
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         return list(map(str, feature["names"])) if feature["_type"] == "ClassLabel" else []
-    except (LookupError, TypeError, AttributeError, msgspec.DecodeError):
+    except LookupError, TypeError, AttributeError, msgspec.DecodeError:
         return []

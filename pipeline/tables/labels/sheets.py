@@ -45,9 +45,9 @@ _PROBLEMS_SHOWN = 10
 _ROWS_TRIED = 50
 _SHORTEST_LIMIT = 20
 
-Line = dict[str, str | float | None]
+type Line = dict[str, str | float | None]
 """A row's cells, by heading."""
-Label = tuple[int, ...]
+type Label = tuple[int, ...]
 """A label index for each part of a question."""
 UNSAID = -1
 """In place of the index for a tag that the job gained after the row was reviewed."""

@@ -34,7 +34,7 @@ class Tally(Struct, omit_defaults=True):
     def is_worth_retrying(self) -> bool:
         return bool(self.pending or self.failures.keys() - _FINAL_FAILURES)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         for name in _COUNTS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         if other.corrected is not None:

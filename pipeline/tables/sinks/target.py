@@ -17,7 +17,7 @@ from pipeline.tables.labels.tally import Tally
 from pipeline.tables.sinks.staged import StagedTables
 from pipeline.tables.sources import Chunk, Source, open_input
 
-StoreMark = dict[str, Any] | None
+type StoreMark = dict[str, Any] | None
 
 
 @dataclass(eq=False)
@@ -120,7 +120,7 @@ def columns_of(place: Location) -> list[str]:
     """Empty for a table that cannot be read."""
     try:
         return list(open_input(Input(path=place.address)).schema.names)
-    except (JobError, RunStopped):
+    except JobError, RunStopped:
         return []
 
 

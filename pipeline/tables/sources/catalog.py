@@ -78,7 +78,7 @@ class Catalog:
                 )
                 for name, each in memo.files.items()
             }
-        except (msgspec.ValidationError, ValueError, KeyError, OSError):  # absent or damaged: the files will tell
+        except msgspec.ValidationError, ValueError, KeyError, OSError:  # absent or damaged: the files will tell
             return {}, ""
         return (remembered, memo.joined) if memo.settings == self._settings_digest else ({}, "")
 
@@ -134,7 +134,7 @@ class Catalog:
         try:
             with reading(file.place):
                 yield
-        except (JobError, ValueError, TypeError, OverflowError, KeyError):
+        except JobError, ValueError, TypeError, OverflowError, KeyError:
             self.check_unchanged(file)
             raise
 

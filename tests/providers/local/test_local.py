@@ -259,7 +259,9 @@ def test_a_cached_model_needs_no_network(empty_hub):
     assert calls == []
 
 
-def test_a_failed_download_says_what_to_do(empty_hub, tmp_path):
+@pytest.mark.parametrize("timeout_s", ["10", "1000000000"])
+def test_a_failed_download_says_what_to_do(empty_hub, tmp_path, monkeypatch, timeout_s):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", timeout_s)
     address, calls = empty_hub
     home = str(tmp_path)
     stderr = python(FETCH, HF_ENDPOINT=address, HF_HOME=home, HF_HUB_CACHE=home, HF_HUB_OFFLINE="0").stderr
