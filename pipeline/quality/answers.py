@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.errors import JobError, printable
 from pipeline.questions import Question
@@ -42,6 +43,17 @@ class Answers:
     def certainty(self) -> Numbers:
         """For ranking: `probability`, or the model's confidence where that is not known."""
         return np.where(np.isnan(self.probability), self.question.confidences(self.numbers), self.probability)
+
+    def take(self, rows: NDArray[np.intp]) -> Answers:
+        return Answers(
+            self.question,
+            self.numbers[rows],
+            self.indexes[rows],
+            self.corrected_indexes[rows],
+            self.corrected[rows],
+            self.disputed[rows],
+            self.skipped[rows],
+        )
 
     def label(self, row: int) -> str:
         return self.question.spell(self.indexes[row])

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.quality.answers import Answers
 from pipeline.quality.gold import ColumnGold, Judged, example_rows, judge
 from pipeline.quality.labeled import Batch, LabeledTable, state_text
 from pipeline.questions import Numbers
@@ -66,6 +67,25 @@ class Wanted:
     """Columns of the input to add, by heading."""
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A row that may get into the sheet. Most do not, so its answers are spelled only once it has."""
+
+    cells: Line
+    answers: Mapping[str, Answers]
+    place: int
+    """In `answers`."""
+
+    def line(self) -> Line:
+        line, place = dict(self.cells), self.place
+        for name, answers in self.answers.items():
+            if answers.is_answered[place]:
+                probability = float(answers.probability[place])
+                line[name + ANSWER], line[name + RUNNER_UP] = answers.label(place), answers.runner_up(place)
+                line[name + PROBABILITY] = None if np.isnan(probability) else probability
+        return line
+
+
 def pick_rows(
     output: LabeledTable,
     wanted: Wanted,
@@ -85,7 +105,7 @@ def pick_rows(
     drawn = _Lowest(wanted.random, {*sampled, *disputes}.union(*example_rows(output.job).values()))
     doubted = {name: _Lowest(wanted.rows, reviewed) for name in golds or output.questions}
     columns = [*wanted.shown.values(), *(gold.name for gold in golds.values())]
-    lines: dict[bytes, Line] = {}
+    candidates: dict[bytes, _Candidate] = {}
     for batch in output.batches(states=True, exact=True, columns=columns):
         hashes = earlier.row_digests(batch.rows)
         digests = np.frombuffer(b"".join(hashes), f"V{DIGEST_BYTES}")
@@ -98,9 +118,10 @@ def pick_rows(
         for name, lowest in doubted.items():
             new |= lowest.add(_ranks(batch, name, judged.get(name)), digests)
         held = [digest for lowest in (disputed, drawn, *doubted.values()) for _, digest in lowest.keys]
-        new = {digest: row for digest, row in new.items() if digest not in lines}
-        lines |= zip(new, _lines(output, batch, np.array([*new.values()], np.intp), judged, wanted.shown), strict=True)
-        lines = {digest: lines[digest] for digest in held}
+        new = {digest: row for digest, row in new.items() if digest not in candidates}
+        rows = np.array([*new.values()], np.intp)
+        candidates |= zip(new, _candidates(output, batch, rows, judged, wanted.shown), strict=True)
+        candidates = {digest: candidates[digest] for digest in held}
     for gold in golds.values():
         gold.finish()
     sample = dict.fromkeys((digest for _, digest in drawn.keys), RANDOM)
@@ -110,7 +131,7 @@ def pick_rows(
             reasons.setdefault(digest, why)
     chosen = dict.fromkeys((digest for _, digest in disputed.keys), DISPUTED)
     chosen |= dict(islice(reasons.items(), wanted.rows - len(sample))) | sample
-    return {digest: lines[digest] | {WHY: why, HASH: digest.hex()} for digest, why in chosen.items()}
+    return {digest: candidates[digest].line() | {WHY: why, HASH: digest.hex()} for digest, why in chosen.items()}
 
 
 def _ranks(batch: Batch, name: str, judged: Judged | None) -> Numbers:
@@ -138,20 +159,16 @@ def _least_believed(wrong: Mapping[str, _Lowest]) -> Iterator[tuple[bytes, str]]
     return ((digest, f"differs from gold: {name}") for _, digest, name in keys)
 
 
-def _lines(
+def _candidates(
     output: LabeledTable, batch: Batch, rows: NDArray[np.intp], judged: Mapping[str, Judged], shown: Mapping[str, str]
-) -> Iterator[Line]:
+) -> Iterator[_Candidate]:
+    answers = {name: each.take(rows) for name, each in batch.answers.items()}
     cells = {heading: plain(batch.column(column).take(rows)) for heading, column in shown.items()}
     for place, (row, state) in enumerate(zip(rows.tolist(), output.states(batch, rows), strict=True)):
         line: Line = {STATE: state_text(state), ROW: batch.start + row + 1}
         line |= {heading: as_text(values[place]) for heading, values in cells.items() if values[place] is not None}
-        for name, answers in batch.answers.items():
-            if answers.is_answered[row]:
-                probability = float(answers.probability[row])
-                line[name + ANSWER], line[name + RUNNER_UP] = answers.label(row), answers.runner_up(row)
-                line[name + PROBABILITY] = None if np.isnan(probability) else probability
         for name, each in judged.items():
             at = int(np.searchsorted(each.rows, row))
             if at < len(each.rows) and each.rows[at] == row:
                 line[name + GOLD] = each.gold_label(at)
-        yield line
+        yield _Candidate(line, answers, place)
