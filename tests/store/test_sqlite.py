@@ -16,6 +16,8 @@ from pipeline.store import Store
 from tests.harness import COMMAND, texts
 from tests.store.support import Run, at, cli, connect, execute, records, stored
 
+BOUND_BY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -112,13 +114,25 @@ def test_plan_and_costs_read_a_store_that_they_may_not_write(project, folder, tm
     files = sorted(folder.iterdir())
     for path in (*files, folder):
         path.chmod(0o555)
-    bound_by_permissions = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     plan, costs = (
-        json.loads(subprocess.check_output([*bound_by_permissions, *COMMAND, *command, "--json"]))
+        json.loads(subprocess.check_output([*BOUND_BY_PERMISSIONS, *COMMAND, *command, "--json"]))
         for command in (["plan", project.job], ["costs"])
     )
     assert (plan["requests"], sorted(folder.iterdir())) == (0, files)
     assert sum(line["cost_usd"] for line in costs) == pytest.approx(0 if state == "format 1" else 7, abs=0.001)
+
+
+@pytest.mark.parametrize("command", ["plan job.yaml", "run job.yaml", "costs", "runs", "store info"])
+def test_a_store_that_may_not_be_read_does_not_pass_for_an_empty_one(project, folder, command):
+    project.rows(texts(3)).run()
+    folder.chmod(0)
+    done = subprocess.run(
+        [*BOUND_BY_PERMISSIONS, *COMMAND, *command.split()], cwd=project.folder, capture_output=True, text=True
+    )
+    folder.chmod(0o700)
+    assert done.returncode == 1
+    assert "Cannot use the store" in done.stderr and "Permission denied" in done.stderr
+    assert project.sim.calls == 3
 
 
 def test_prune_frees_a_nearly_full_disk(folder, tmp_path):

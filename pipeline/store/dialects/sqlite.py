@@ -52,11 +52,11 @@ class SqliteDatabase(Database):
 
     def open(self) -> Connection | None:
         if self._read_only:
-            return self.connect() if self._file.exists() else None
+            return self.connect() if _status(self._file) else None
         self._file.parent.mkdir(parents=True, exist_ok=True)
         # SQLite does not wait for another process while it switches a file to WAL.
         with filelock.FileLock(self._file.with_suffix(".lock"), timeout=_BUSY_TIMEOUT_S):
-            if not self._file.exists():
+            if not _status(self._file):
                 self._create()
             return self.connect(_WRITING_CACHE_KIB)
 
@@ -95,7 +95,8 @@ class SqliteDatabase(Database):
         is_writable = os.access(self._file, os.W_OK) and os.access(self._file.parent, os.W_OK)
         if is_writable or not self._read_only:
             return "mode=rw"
-        return "mode=ro" if self._log.exists() and self._log.stat().st_size else "immutable=1"
+        log = _status(self._log)
+        return "mode=ro" if log and log.st_size else "immutable=1"
 
     def explain(self, error: Exception) -> Trouble:
         code = _primary_code(error)
@@ -115,6 +116,14 @@ class SqliteDatabase(Database):
                 "or name another folder in `store`."
             ),
         )
+
+
+def _status(file: Path) -> os.stat_result | None:
+    """None only if there is no such file. `Path.exists` says the same of one that cannot be reached."""
+    try:
+        return file.stat()
+    except FileNotFoundError:
+        return None
 
 
 def _primary_code(error: Exception) -> int:
