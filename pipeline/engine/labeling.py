@@ -17,13 +17,13 @@ from pipeline.engine.packing.recheck import Recheck
 from pipeline.engine.packing.trial import SAMPLE_ROWS, Trial, draw_sample
 from pipeline.engine.prepare import Prepared
 from pipeline.engine.rows.answers import RunNumbers
-from pipeline.engine.rows.follow_ups import Flags
 from pipeline.engine.rows.labels import Labeler
 from pipeline.engine.rows.open_work import OpenWork, WorkMaker
 from pipeline.engine.rows.stream import Stream, Threads
 from pipeline.engine.rows.usage import EarlierUsage
 from pipeline.engine.tasks import Tasks
 from pipeline.providers.base import Provider
+from pipeline.questions import Flags
 from pipeline.tables.sources import Chunk
 
 log = logging.getLogger(__name__)

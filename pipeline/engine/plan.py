@@ -15,12 +15,12 @@ from pipeline.engine.packing.forecast import Forecast
 from pipeline.engine.prepare import Options, Prepared
 from pipeline.engine.rows.answers import RunNumbers
 from pipeline.engine.rows.batch import EMPTY_SLOT
-from pipeline.engine.rows.follow_ups import Flags
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.engine.rows.open_work import WorkMaker
 from pipeline.job.calls import Packing, PackingChoice
 from pipeline.job.schema import Job
 from pipeline.providers.base import Effort
+from pipeline.questions import Flags
 from pipeline.store.seen import Seen
 from pipeline.tables.states import digest_state
 

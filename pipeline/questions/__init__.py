@@ -15,7 +15,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from pipeline.questions.base import REFUSED, Numbers, Settings, Share, Text
+from pipeline.questions.base import REFUSED, Flags, Numbers, Settings, Share, Text
 from pipeline.questions.boolean import Boolean
 from pipeline.questions.choice import Choice
 from pipeline.questions.score import Score
@@ -26,6 +26,7 @@ __all__ = [
     "Asked",
     "Boolean",
     "Choice",
+    "Flags",
     "Numbers",
     "Question",
     "Score",

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from pipeline.engine.calls.work import Call
 from pipeline.providers.base import Provider
+from pipeline.questions import Numbers
 from pipeline.store import Basis
-
-type Numbers = NDArray[np.float64]
 
 _FIRST_MARGIN = 2.0
 _MARGIN = 1.05

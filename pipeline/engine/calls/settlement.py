@@ -6,11 +6,10 @@ from itertools import compress, repeat
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.engine.calls.failures import Failures
 from pipeline.engine.calls.forms import Forms
-from pipeline.engine.calls.pricing import Bills, Numbers, Pricing
+from pipeline.engine.calls.pricing import Bills, Pricing
 from pipeline.engine.calls.request_size import RequestSizes
 from pipeline.engine.calls.spend import Spend
 from pipeline.engine.calls.work import Call, Purchase, Purpose, Work, row_patterns
@@ -18,10 +17,8 @@ from pipeline.engine.limits.store_writer import StoreWriter
 from pipeline.errors import CallError, Malformed, RowError
 from pipeline.providers.base import Provider, Replies
 from pipeline.providers.tokens import REQUEST_TOKENS
-from pipeline.questions import REFUSED
+from pipeline.questions import REFUSED, Flags, Numbers
 from pipeline.store import Records
-
-type Flags = NDArray[np.bool_]
 
 _DECLINED = RowError("refused", "the model declines to answer")
 

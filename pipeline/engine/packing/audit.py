@@ -8,9 +8,9 @@ from math import isnan
 import numpy as np
 
 from pipeline.engine.calls.forms import Forms
-from pipeline.engine.calls.pricing import Bills, Numbers
+from pipeline.engine.calls.pricing import Bills
 from pipeline.engine.calls.request_size import RequestSizes
-from pipeline.engine.calls.settlement import Flags, Review
+from pipeline.engine.calls.settlement import Review
 from pipeline.engine.calls.work import Call, Purpose, Work
 from pipeline.engine.packing.evidence import Evidence
 from pipeline.engine.packing.forecast import round_rows
@@ -18,6 +18,7 @@ from pipeline.engine.packing.packer import Packer
 from pipeline.engine.packing.recheck import Recheck
 from pipeline.engine.summary import PackingSummary
 from pipeline.job.calls import Packing
+from pipeline.questions import Flags, Numbers
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from pipeline.engine.calls.forms import Forms
 from pipeline.engine.rows.batch import EMPTY_SLOT, Batch
 from pipeline.job.schema import Job
+from pipeline.questions import Flags
 from pipeline.tables.labels.columns import Corrected, has_label
 from pipeline.tables.labels.conditions import Conditions
-
-type Flags = NDArray[np.bool_]
 
 
 class Reach(NamedTuple):

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from pipeline.engine.calls.forms import Forms
 from pipeline.engine.rows.answers import NONE, RunNumbers
 from pipeline.engine.rows.batch import EMPTY_SLOT
-from pipeline.engine.rows.follow_ups import Flags, FollowUps, Reach
+from pipeline.engine.rows.follow_ups import FollowUps, Reach
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.job.schema import Job
-from pipeline.questions import REFUSED
+from pipeline.questions import REFUSED, Flags, Numbers
 from pipeline.store import Form
 from pipeline.tables import arrays
 from pipeline.tables.labels.columns import answer_columns, usage_column
-
-type Numbers = NDArray[np.float64]
 
 
 class Status(IntEnum):

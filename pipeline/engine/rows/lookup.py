@@ -11,9 +11,9 @@ from pipeline.engine.calls.work import Work
 from pipeline.engine.packing.recheck import Recheck
 from pipeline.engine.rows.answers import Answers, RunNumbers
 from pipeline.engine.rows.batch import Batch, read_batches
-from pipeline.engine.rows.follow_ups import Flags, FollowUps, Reach
+from pipeline.engine.rows.follow_ups import FollowUps, Reach
 from pipeline.job.schema import Job
-from pipeline.questions import REFUSED
+from pipeline.questions import REFUSED, Flags
 from pipeline.store import FAILED, FAILED_OWN, Finder, Form, Store
 from pipeline.tables.labels.columns import Corrected
 from pipeline.tables.labels.corrections import Corrections

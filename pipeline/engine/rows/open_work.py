@@ -10,9 +10,9 @@ import numpy as np
 from pipeline.engine.calls.forms import Forms
 from pipeline.engine.calls.request_size import RequestSizes
 from pipeline.engine.calls.work import Purpose, Work, row_patterns
-from pipeline.engine.rows.follow_ups import Flags
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.providers.base import Provider
+from pipeline.questions import Flags
 
 _FAILURES_KEPT = 10_000
 

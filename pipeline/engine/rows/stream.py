@@ -10,14 +10,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pipeline.engine.calls.buyer import Buyer
-from pipeline.engine.calls.pricing import Numbers
 from pipeline.engine.calls.work import all_finished
-from pipeline.engine.rows.follow_ups import Flags
 from pipeline.engine.rows.labels import Labeled, Labeler, Status
 from pipeline.engine.rows.lookup import OpenBatch
 from pipeline.engine.rows.open_work import OpenWork, Wave
 from pipeline.engine.rows.usage import EarlierUsage, claim_usage
 from pipeline.engine.tasks import Tasks
+from pipeline.questions import Flags, Numbers
 from pipeline.tables.sources import Chunk
 
 _WINDOW_BYTES = 32 << 20

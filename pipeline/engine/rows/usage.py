@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
-from pipeline.engine.calls.pricing import Numbers
 from pipeline.engine.calls.work import Work
+from pipeline.questions import Numbers
 
 _COLUMNS = 3  # input tokens, output tokens, dollars
 

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.providers.hosted.decoding import NOISE, Answer, Unreadable
-from pipeline.questions import REFUSED, Asked, Choice, Score
-
-type Numbers = NDArray[np.float64]
+from pipeline.questions import REFUSED, Asked, Choice, Numbers, Score
 
 _ROUNDING = 0.005  # each probability is rounded to two decimals
 _CHOICE_MAY_TRAIL_BY = 0.02  # the service has chosen an option at 0.12 beside one at 0.13

@@ -13,8 +13,8 @@ from itertools import compress
 import numpy as np
 
 from pipeline.providers.local import hypotheses as wording
-from pipeline.providers.local.vectors import Flags, log_softmax
-from pipeline.questions import Asked, Boolean, Choice, Numbers, Score, Tag
+from pipeline.providers.local.vectors import log_softmax
+from pipeline.questions import Asked, Boolean, Choice, Flags, Numbers, Score, Tag
 
 RECIPE = 2
 """Part of every stored answer's key. Raise it with any change in this package that moves an answer."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.providers.local.encoders import MAX_SEQUENCE_TOKENS, Embedder, Entailer
 from pipeline.providers.local.tokenizer import Tokenizer
-from pipeline.providers.local.vectors import Flags, Floats, dots, unit
-from pipeline.questions import Numbers
+from pipeline.providers.local.vectors import Floats, dots, unit
+from pipeline.questions import Flags, Numbers
 
 MAX_STATE_TOKENS = 40_000
 # Far more than those tokens spell in any language. Longer text is refused without the cost of tokenizing it.

@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 
 from pipeline.questions import Numbers
 
-type Flags = NDArray[np.bool_]
 type Floats = NDArray[np.float32]
 
 
