@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import random
 import socket
 
 import pytest
@@ -28,6 +29,12 @@ def isolated_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setenv("NO_PROXY", ",".join(filter(None, ["127.0.0.1", os.environ.get("NO_PROXY")])))
+
+
+@pytest.fixture(autouse=True)
+def seeded_jitter():
+    """Retries draw their waits from the global generator. Seeded, a run in virtual time is the same every time."""
+    random.seed(0)
 
 
 @pytest.fixture

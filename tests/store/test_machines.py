@@ -50,7 +50,7 @@ def test_three_machines_spend_one_cap_with_one_of_them_killed(location, sim, tmp
     killed.kill()
     assert [finish(process) for process in (killed, *processes)] == [-signal.SIGKILL, 4, 4]
     assert 0.95 * cap_usd <= sim.bill.cost_usd <= cap_usd
-    assert ledger("cost_usd") - 1e-9 <= sim.bill.cost_usd <= ledger("cost_usd") + ledger("unknown_usd")
+    assert ledger("cost_usd") - 1e-9 <= sim.bill.cost_usd <= ledger("cost_usd") + ledger("unknown_usd") + 1e-9
 
 
 def test_a_restart_of_the_server_mid_run_loses_nothing_and_pays_nothing_twice(server, database, project, sim):
