@@ -241,7 +241,7 @@ class Output:
         if not target.is_touched:
             return "untouched"
         if not isinstance(target, FolderTarget):
-            return "replaced, but not finished; the next run completes it"
+            return "replaced, but not finished; the next successful run completes it"
         done, planned = target.done.labeled, target.planned.labeled
         published = f"{done:,} of {planned:,} files published, " if done else "some files may be new, "
-        return f"incomplete: {published}no _SUCCESS; the next run completes it"
+        return f"incomplete: {published}no _SUCCESS; the next successful run completes it"
