@@ -65,7 +65,7 @@ def test_a_second_ctrl_c_leaves_at_once_and_a_second_run_is_refused_meanwhile(pr
     for _ in range(2):
         process.send_signal(signal.SIGINT)
         time.sleep(0.3)
-    assert (process.communicate()[0], process.returncode) == ("", 130)  # no summary: it did not wind down
+    assert (*process.communicate(), process.returncode) == ("", "", 130)  # no summary: it did not wind down
     assert project.ledger("requests", "held") >= 8
 
 

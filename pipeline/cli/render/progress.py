@@ -1,6 +1,7 @@
 """A bar on a terminal, and a plain line now and then anywhere else."""
 
 import sys
+from threading import RLock
 from time import monotonic
 
 from tqdm import tqdm
@@ -14,6 +15,8 @@ LINE_EVERY_S = 30.0
 
 class ProgressDisplay:
     def __init__(self) -> None:
+        # tqdm's own lock starts a process, which warns of a leak when the run is killed.
+        tqdm.set_lock(RLock())
         self.summary: Summary | None = None
         self._started = self._printed = monotonic()
         self._bar = ProgressBar(leave=False, disable=None, delay=0.1)
