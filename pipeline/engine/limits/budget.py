@@ -5,7 +5,7 @@ Each commit renews the hold, a small block ahead of the calls in flight.
 """
 
 from collections.abc import Mapping
-from math import inf
+from math import ceil, floor, inf
 from typing import NamedTuple
 
 from pipeline.errors import BudgetReached
@@ -106,9 +106,11 @@ class Budget:
         return self._describe(min(self._caps, key=self._caps.__getitem__))
 
     def reached(self, usd: float) -> BudgetReached:
+        # Rounded apart, so that the call never seems to fit.
+        cost_usd, left_usd = ceil(usd * 1e6) / 1e6, floor(max(self.left_usd, 0) * 1e6) / 1e6
         return BudgetReached(
-            f"{self._describe(self._tightest_cap)} is reached: the next call could cost ${usd:.6f}, and "
-            f"${max(self.left_usd, 0):.6f} is left. "
+            f"{self._describe(self._tightest_cap)} is reached: the next call could cost ${cost_usd:.6f}, and "
+            f"${left_usd:.6f} is left. "
             "Run the same command when the budget allows, or raise it, and it carries on."
         )
 

@@ -20,6 +20,12 @@ def spend(project):
     return project.sim.bill.cost_usd - before
 
 
+def test_the_call_that_does_not_fit_is_shown_to_cost_more_than_is_left(project):
+    project.rows(texts(1)).use("typesafe", usd_per_million_input_tokens=0.003)
+    with pytest.raises(pipeline.BudgetReached, match=r"could cost \$0.000002, and \$0.000000 is left"):
+        project.set(budget={"run_usd": 0.0000009}).run()
+
+
 def test_with_256_in_flight_spend_ends_just_under_the_cap_and_a_second_run_adds_nothing(project):
     project.sim.configure(latency_s=0.3)
     limits = {"concurrency": 256, "requests_per_minute": 1e6}
