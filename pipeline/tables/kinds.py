@@ -4,6 +4,7 @@ import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -99,7 +100,7 @@ class _Pandas(TableKind):
         pd, column = sys.modules["pandas"], self.table.iloc[:, place]
         if isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype):  # Arrow would hold their ordinals and ends
             column = column.astype("string")
-        if column.dtype == object and pd.api.types.infer_dtype(column) in {"mixed", "mixed-integer"}:
+        if column.dtype == object and _is_mixed(column):
             return _as_json(column)
         return pa.array(column)
 
@@ -205,6 +206,14 @@ def kind_of(table: object) -> TableKind:
 def _without_categoricals(labels: pa.Table) -> pa.Table:
     fields = [each.with_type(pa.string()) if pa.types.is_dictionary(each.type) else each for each in labels.schema]
     return labels.cast(pa.schema(fields))
+
+
+def _is_mixed(objects: Any) -> bool:
+    """Arrow would convert every time in a pandas column to the kind and zone of the first."""
+    inferred = sys.modules["pandas"].api.types.infer_dtype(objects)
+    if inferred in {"date", "datetime", "time"}:
+        return len({(isinstance(each, datetime), str(getattr(each, "tzinfo", None))) for each in objects.dropna()}) > 1
+    return inferred in {"mixed", "mixed-integer"}
 
 
 def _as_json(values: Any) -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from pipeline.tables.arrays import stored_numbers
+from pipeline.tables.pandas_types import PERIOD, periods_as_text
 
 to_json = msgspec.json.Encoder(decimal_format="number").encode
 """Compact UTF-8. NaN and the infinities become null."""
@@ -27,6 +28,8 @@ def plain(column: pa.Array) -> list[Any]:
         return plain(column.dictionary_decode())
     if isinstance(kind, pa.JsonType):
         return [_parsed(text) for text in plain(column.storage)]
+    if isinstance(kind, pa.ExtensionType) and kind.extension_name == PERIOD:
+        return plain(periods_as_text(column))
     if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType | pa.Bool8Type):
         return plain(column.storage)
     if types.is_struct(kind):

@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import sys
+from datetime import UTC, date, datetime, time
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -104,6 +106,45 @@ def test_a_rows_state_depends_on_no_other_row(sim, keys):
     pipeline.label(pd.DataFrame({0: pd.period_range("2027-02", periods=1, freq="M")}), **keys | {"state": 0})
     sent = sorted((call.body["state"] for call in sim.log), key=str)
     assert sent == ["2027-02", "5", "plain", {"a": "x"}, {"b": [1, None]}]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        {date(2027, 1, 1): "2027-01-01", datetime(2027, 1, 1, 9): "2027-01-01T09:00:00"},
+        {
+            datetime(2027, 1, 1, 9, tzinfo=ZoneInfo("Asia/Tokyo")): "2027-01-01T09:00:00+09:00",
+            datetime(2027, 1, 1, 9): "2027-01-01T09:00:00",
+        },
+        {
+            pd.Timestamp("2027-01-01 09:00+01:00"): "2027-01-01T09:00:00+01:00",
+            pd.Timestamp("2027-07-01 09:00+02:00"): "2027-07-01T09:00:00+02:00",
+        },
+        {time(9): "09:00:00", time(9, tzinfo=UTC): "09:00:00Z"},
+    ],
+    ids=["date and time", "with and without a zone", "two zones", "times of day"],
+)
+def test_a_time_is_not_converted_to_the_kind_of_the_first_rows(sim, keys, spelled, order):
+    frame = pd.DataFrame({"text": pd.Series([*spelled, None][::order], dtype=object)})
+    assert sorted(pipeline.label(frame, **keys)["jev_status"]) == ["empty", "ok", "ok"]
+    assert {call.body["state"] for call in sim.log} == set(spelled.values())
+
+
+def test_periods_in_parquet_are_sent_and_written_as_a_dataframe_spells_them(project, keys):
+    """By the command, in whose process pandas has not told Arrow of its types."""
+    months = pd.PeriodIndex(["2027-01", "2027-02", None], freq="M")
+    lake = project.folder / "lake"
+    lake.mkdir()
+    for name in ("a", "b"):  # the second night knows the first file from the manifest
+        pd.DataFrame({"text": months}).to_parquet(lake / f"{name}.parquet")
+        assert project.set(input="lake/", output="labeled/").command().returncode == 0
+    assert pd.read_parquet(project.folder / "labeled")["text"].tolist() == [*months, *months]
+    for name, read in {"rows.csv": pd.read_csv, "rows.xlsx": pd.read_excel}.items():
+        assert project.set(input="lake/a.parquet", output=f"out/{name}").command().returncode == 0
+        assert read(project.folder / "out" / name)["text"].dropna().tolist() == ["2027-01", "2027-02"]
+    pipeline.label(pd.DataFrame({"text": months}), **keys)
+    assert sorted(call.body["state"] for call in project.sim.log) == ["2027-01", "2027-02"]
 
 
 def test_one_tables_stopped_refresh_is_not_anothers(sim, keys):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pipeline.job.input import Input
-from pipeline.tables import arrays
+from pipeline.tables import arrays, pandas_types
 from pipeline.tables.batches import CHUNK_BYTES, weight
 from pipeline.tables.files.location import Location
 from pipeline.tables.formats.base import NoTable, Reader, Writer
@@ -38,6 +38,8 @@ class ParquetReader(Reader):
                     raise NoTable("has no ending and is not Parquet. Set `input.format`.")
         with self._open() as raw:
             file = self._parquet(raw)
+            if pandas_types.register_for(bytes(file.schema_arrow.serialize())):
+                file = self._parquet(raw)
             # The footer's own total can be wrong.
             self.rows_estimate = sum(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))
             self.notes = _changed_types(file)

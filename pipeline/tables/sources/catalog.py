@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from pipeline.errors import JobError, RunStopped
 from pipeline.job.input import Input
+from pipeline.tables import pandas_types
 from pipeline.tables.files.listing import InputFile
 from pipeline.tables.files.location import reading
 from pipeline.tables.formats import FORMATS, input_format_name
@@ -66,7 +67,7 @@ class Catalog:
     def _recall(self, value: Any) -> tuple[dict[str, Description], str]:
         try:
             memo = msgspec.convert(value, _Memo)
-            schemas = {n: pa.ipc.read_schema(pa.py_buffer(b64decode(text))) for n, text in enumerate(memo.schemas)}
+            schemas = {n: _read_schema(b64decode(text)) for n, text in enumerate(memo.schemas)}
             remembered = {
                 name: Description(
                     each.fingerprint,
@@ -150,6 +151,11 @@ class Catalog:
                 f"The input {file.place} changed during the run. Run the command again once it is whole; "
                 "stored answers are reused."
             )
+
+
+def _read_schema(serialized: bytes) -> pa.Schema:
+    pandas_types.register_for(serialized)
+    return pa.ipc.read_schema(pa.py_buffer(serialized))
 
 
 def _digest(schema: pa.Schema) -> str:
